@@ -1,0 +1,139 @@
+//! The flags that controllers share. A controller flattens only the groups that it honours.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Command, Parser, ValueEnum};
+use tracing::level_filters::LevelFilter;
+
+use crate::endpoint::Endpoint;
+use crate::key;
+
+/// Flags of every controller.
+#[derive(Args, Clone, Debug)]
+pub struct SharedArgs {
+    /// Address that serves /healthz, /readyz and /metrics
+    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8080", value_parser = listen_address)]
+    pub listen: SocketAddr,
+
+    /// The controller's own namespace [default: POD_NAMESPACE, else the kubeconfig's]
+    #[arg(long, value_name = "NS", value_parser = key::namespace)]
+    pub namespace: Option<String>,
+
+    /// One of error, warn, info, debug and trace
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    pub log_level: LevelFilter,
+
+    /// [default: text on a terminal, else json]
+    #[arg(long, value_name = "FORMAT")]
+    pub log_format: Option<LogFormat>,
+}
+
+/// How log lines are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    /// For people
+    Text,
+    /// One object per line
+    Json,
+}
+
+/// Flags of the controllers that elect one active replica.
+#[derive(Args, Clone, Debug)]
+pub struct LeaseArgs {
+    /// How long a standby waits for a silent leader, from 2s to 1h
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = lease_duration)]
+    pub lease_duration: Duration,
+
+    /// Name of the Lease, in the controller's own namespace [default: the controller's name]
+    #[arg(long, value_name = "NAME", value_parser = key::name)]
+    pub lease_name: Option<String>,
+}
+
+/// Flags of the controllers that can be confined to some namespaces.
+#[derive(Args, Clone, Debug)]
+pub struct ScopeArgs {
+    /// Work in this namespace only; repeatable [default: all namespaces]
+    #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = key::namespace)]
+    pub watch_namespace: Vec<String>,
+}
+
+/// Flags of the controllers that call a URL which a tenant supplies.
+#[derive(Args, Clone, Debug)]
+pub struct EndpointArgs {
+    /// A place that a tenant's URL may point to, or below; repeatable
+    #[arg(long, value_name = "URL", value_delimiter = ',')]
+    pub allow_endpoint: Vec<Endpoint>,
+}
+
+/// Flags of the controllers that call an outside service.
+#[derive(Args, Clone, Debug)]
+pub struct OutboundArgs {
+    /// PEM file of extra root certificates for outbound calls
+    #[arg(long, value_name = "FILE")]
+    pub ca_bundle: Option<PathBuf>,
+}
+
+/// Parses the command line, or exits with the reason. Each `--some-flag` also reads `QUINTET_SOME_FLAG`.
+pub fn parse<P: Parser>() -> P {
+    let mut command = with_environment(P::command());
+    let mut matches = command.get_matches_mut();
+    P::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.format(&mut command).exit())
+}
+
+fn with_environment(command: Command) -> Command {
+    command.mut_args(|arg| match arg.get_long() {
+        Some(flag) if arg.get_env().is_none() => {
+            let variable = format!("QUINTET_{}", flag.to_uppercase().replace(['-', '.'], "_"));
+            arg.env(variable).hide_env_values(true)
+        }
+        _ => arg,
+    })
+}
+
+/// Parses a duration such as `90s`, `1h30m` or `90d`, of at most a century.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    const CENTURY: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
+    match humantime::parse_duration(text.trim()) {
+        Ok(duration) if duration <= CENTURY => Ok(duration),
+        _ => Err(format!(
+            "{} is not a duration: give a number and a unit, such as 90s, 30m, 1h30m or 90d",
+            crate::text::quoted(text)
+        )),
+    }
+}
+
+/// Parses an address to listen on. `:8080` means every interface.
+pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let full = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
+    full.parse().map_err(|_| "give an IP address and a port, such as 0.0.0.0:8080".to_owned())
+}
+
+fn lease_duration(text: &str) -> Result<Duration, String> {
+    match duration(text)? {
+        lease if (2..=3600).contains(&lease.as_secs()) && lease.subsec_nanos() == 0 => Ok(lease),
+        _ => Err("give whole seconds, from 2s to 1h".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_flag_reads_a_variable() {
+        let command = with_environment(SharedArgs::augment_args(Command::new("test")));
+        let variables: Vec<_> = command.get_arguments().filter_map(|arg| arg.get_env()).collect();
+        assert_eq!(variables, ["QUINTET_LISTEN", "QUINTET_NAMESPACE", "QUINTET_LOG_LEVEL", "QUINTET_LOG_FORMAT"]);
+    }
+
+    #[test]
+    fn durations_need_a_unit_and_a_sane_size() {
+        assert_eq!(duration("1h30m"), Ok(Duration::from_secs(5400)));
+        for bad in ["30", "soon", "-1s", "999999years"] {
+            assert!(duration(bad).unwrap_err().contains("such as 90s"), "{bad}");
+        }
+        assert!(lease_duration("1s").is_err());
+    }
+}

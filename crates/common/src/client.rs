@@ -1,0 +1,164 @@
+//! The Kubernetes client. Every request has a deadline; all but watches and Lease calls share a
+//! bound on concurrency and pause together after a 429; and a standby's writes never leave.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use http::{Method, Request, Response, StatusCode};
+use kube::client::Body;
+use kube::{Client, Config};
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::time::Instant;
+use tower::BoxError;
+
+use crate::leader::Fence;
+use crate::metrics::Metrics;
+use crate::{Problem, Process, lock, retry};
+
+const MAX_IN_FLIGHT: usize = 24;
+const DEADLINE: Duration = Duration::from_secs(15);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+
+pub(crate) fn user_agent(controller: &str) -> String {
+    format!("{controller}/{} (quintet)", env!("CARGO_PKG_VERSION"))
+}
+
+/// A client of the local cluster. Without a usable configuration it still exists, and looks for one
+/// at each request.
+pub(crate) async fn local(name: &'static str, namespace: Option<String>, metrics: &Metrics, fence: &Fence) -> Client {
+    let guessed = namespace.is_none();
+    let namespace = match namespace {
+        Some(namespace) => namespace,
+        None => Config::infer().await.map_or_else(|_| "default".to_owned(), |config| config.default_namespace),
+    };
+    let guard = Guard { guessed_namespace: guessed.then(|| namespace.clone()), ..Guard::new(name, metrics, fence) };
+    guard.into_client(namespace)
+}
+
+/// A client of another cluster, under the same rules and with a bound on concurrency of its own.
+pub fn remote(process: &Process, config: Config) -> Result<Client, Problem> {
+    let namespace = config.default_namespace.clone();
+    let inner = OnceCell::from(connect(process.name, config)?);
+    let guard =
+        Guard { inner, service: "remote-cluster", ..Guard::new(process.name, &process.metrics, &process.fence) };
+    Ok(guard.into_client(namespace))
+}
+
+fn connect(name: &str, mut config: Config) -> Result<Client, Problem> {
+    // kube's own retries would hide minutes inside one call.
+    config.default_retry = false;
+    if let Ok(agent) = user_agent(name).parse() {
+        config.headers.push((http::header::USER_AGENT, agent));
+    }
+    Client::try_from(config)
+        .map_err(|_| Problem::retry("NoCluster", "the kubeconfig is unusable; check its CA, certificate and key"))
+}
+
+struct Guard {
+    name: &'static str,
+    service: &'static str,
+    inner: OnceCell<Client>,
+    guessed_namespace: Option<String>,
+    slots: Semaphore,
+    paused_until: Mutex<Instant>,
+    metrics: Metrics,
+    fence: Fence,
+}
+
+impl Guard {
+    fn new(name: &'static str, metrics: &Metrics, fence: &Fence) -> Self {
+        Self {
+            name,
+            service: "kubernetes",
+            inner: OnceCell::new(),
+            guessed_namespace: None,
+            slots: Semaphore::new(MAX_IN_FLIGHT),
+            paused_until: Mutex::new(Instant::now()),
+            metrics: metrics.clone(),
+            fence: fence.clone(),
+        }
+    }
+
+    fn into_client(self, namespace: String) -> Client {
+        let guard = Arc::new(self);
+        let service = tower::service_fn(move |request| {
+            let guard = guard.clone();
+            async move { guard.send(request).await }
+        });
+        Client::new(service, namespace)
+    }
+
+    async fn load(&self) -> Result<Client, Problem> {
+        // The loader's error may quote the kubeconfig.
+        let config = Config::infer().await.map_err(|_| {
+            Problem::retry("NoCluster", "no cluster is configured; run in a Pod or set KUBECONFIG to a valid file")
+        })?;
+        if self.guessed_namespace.as_ref().is_some_and(|guess| *guess != config.default_namespace) {
+            let message = "the kubeconfig names another namespace than at start-up; restart, or pass --namespace";
+            return Err(Problem::retry("NoCluster", message));
+        }
+        connect(self.name, config)
+    }
+
+    async fn send(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        let inner = self.inner.get_or_try_init(|| self.load()).await?;
+        let is_watch = request.extensions().get::<Streamed>().is_some();
+        let is_lease = request.uri().path().starts_with("/apis/coordination.k8s.io/");
+        let _slot = if is_watch || is_lease { None } else { Some(self.wait_for_turn().await?) };
+        if request.method() != Method::GET && !is_lease {
+            self.fence.check()?;
+        }
+        let exchange = async {
+            let response = inner.send(request).await?;
+            if is_watch && response.status().is_success() {
+                return Ok(response);
+            }
+            let (head, body) = response.into_parts();
+            Ok::<_, kube::Error>(Response::from_parts(head, Body::from(body.collect_bytes().await?)))
+        };
+        let result = match tokio::time::timeout(DEADLINE, exchange).await {
+            Ok(result) => result.map_err(BoxError::from),
+            Err(_) => Err(format!("no reply within {} s", DEADLINE.as_secs()).into()),
+        };
+        self.metrics.upstream(self.service, result.as_ref().ok().map(|response| response.status().as_u16()));
+        if let Ok(response) = &result
+            && response.status() == StatusCode::TOO_MANY_REQUESTS
+            && !is_watch
+        {
+            let pause = retry::retry_after(response.headers()).unwrap_or(Duration::from_secs(1));
+            *lock(&self.paused_until) = Instant::now() + pause.min(MAX_PAUSE);
+        }
+        result
+    }
+
+    async fn wait_for_turn(&self) -> Result<tokio::sync::SemaphorePermit<'_>, BoxError> {
+        let slot = self.slots.acquire().await?;
+        let until = *lock(&self.paused_until);
+        if until > Instant::now() {
+            tokio::time::sleep_until(until).await;
+        }
+        Ok(slot)
+    }
+}
+
+/// Marks a request whose reply is a stream, and so is neither buffered nor counted as in flight.
+#[derive(Clone, Copy)]
+pub(crate) struct Streamed;
+
+/// Sends a patch of the given media type to `path`. Building it by hand spares each resource type
+/// its own copy of kube's generic code.
+pub(crate) async fn patch<T: serde::de::DeserializeOwned>(
+    client: &Client,
+    path: &str,
+    media_type: &'static str,
+    body: &serde_json::Value,
+) -> kube::Result<T> {
+    let request = Request::patch(path).header(http::header::CONTENT_TYPE, media_type);
+    client.request(request.body(body.to_string().into_bytes()).map_err(kube::Error::HttpError)?).await
+}
+
+/// The request path of an object that was read from the cluster.
+pub(crate) fn path_of<K: kube::Resource<DynamicType = ()>>(object: &K) -> String {
+    let metadata = object.meta();
+    format!("{}/{}", K::url_path(&(), metadata.namespace.as_deref()), metadata.name.as_deref().unwrap_or_default())
+}

@@ -1,0 +1,103 @@
+//! The mark on an output: who owns it, how it came to, and which parts are the owner's.
+//!
+//! This is a stored format. It names the owner and never its UID, which a restore changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+use crate::Key;
+
+/// With the value `"true"`, lets a controller adopt a Secret that holds data.
+pub const ADOPT_ANNOTATION: &str = "quintet.dev/adopt";
+/// The label that holds the owner's kind, so that outputs can be listed.
+pub const OWNER_LABEL: &str = "quintet.dev/owner-kind";
+pub(super) const OWNER: &str = "quintet.dev/owner";
+pub(super) const ORIGIN: &str = "quintet.dev/origin";
+pub(super) const PARTS: &str = "quintet.dev/owned";
+
+/// Whose an output is. It is written as `Kind/namespace/name`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Owner {
+    /// The resource's kind, or the controller's name if flags stand in for a resource.
+    pub kind: String,
+    /// The owner's namespace and name.
+    pub key: Key,
+}
+
+impl Owner {
+    /// An owner from its parts.
+    pub fn new(kind: &str, key: Key) -> Self {
+        Self { kind: kind.to_owned(), key }
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.kind, self.key.namespace, self.key.name)
+    }
+}
+
+/// How an output came to its owner, which decides what clean-up does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Origin {
+    /// The controller, or the program that it replaces, made it. Clean-up deletes it.
+    Created,
+    /// Someone else made it. Clean-up removes only the owner's parts.
+    Adopted,
+}
+
+/// Names of data keys, labels and annotations.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Parts {
+    /// Data keys.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub keys: BTreeSet<String>,
+    /// Label names.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub labels: BTreeSet<String>,
+    /// Annotation names.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub annotations: BTreeSet<String>,
+}
+
+/// The mark on an output.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Mark {
+    /// Whose it is.
+    pub owner: Owner,
+    /// How it came to be theirs.
+    pub origin: Origin,
+    /// What the owner wrote last.
+    pub parts: Parts,
+}
+
+impl Mark {
+    /// Reads an object's mark. A damaged origin counts as adopted, under which nothing is deleted.
+    pub fn of(metadata: &ObjectMeta) -> Option<Self> {
+        let annotations = metadata.annotations.as_ref()?;
+        let (kind, rest) = annotations.get(OWNER)?.split_once('/')?;
+        let (namespace, name) = rest.split_once('/')?;
+        let created = annotations.get(ORIGIN).is_some_and(|origin| origin == "created");
+        Some(Self {
+            owner: Owner::new(kind, Key::new(namespace, name)),
+            origin: if created { Origin::Created } else { Origin::Adopted },
+            parts: annotations.get(PARTS).and_then(|parts| serde_json::from_str(parts).ok()).unwrap_or_default(),
+        })
+    }
+
+    /// Writes the mark into an object's labels and annotations.
+    pub fn stamp(&self, labels: &mut BTreeMap<String, String>, annotations: &mut BTreeMap<String, String>) {
+        let origin = match self.origin {
+            Origin::Created => "created",
+            Origin::Adopted => "adopted",
+        };
+        labels.insert(OWNER_LABEL.to_owned(), self.owner.kind.clone());
+        annotations.insert(OWNER.to_owned(), self.owner.to_string());
+        annotations.insert(ORIGIN.to_owned(), origin.to_owned());
+        annotations.insert(PARTS.to_owned(), serde_json::to_string(&self.parts).unwrap_or_default());
+    }
+}

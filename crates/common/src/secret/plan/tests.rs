@@ -1,0 +1,109 @@
+use super::*;
+
+fn wanted(claim: Claim) -> Wanted {
+    let owner = Owner::new("ManagedToken", Key::new("ci", "runners"));
+    Wanted::new(Key::new("ci", "out"), owner, claim, Data::from([("token".into(), b"new".to_vec())]))
+}
+
+fn secret(mut fields: Value) -> Secret {
+    fields["metadata"]["resourceVersion"] = "7".into();
+    serde_json::from_value(fields).unwrap()
+}
+
+fn foreign() -> Secret {
+    secret(json!({"metadata": {"labels": {"team": "a"}}, "data": {"theirs": "eA=="}}))
+}
+
+/// What the cluster holds after `wanted` was written over `observed`.
+fn written(wanted: &Wanted, observed: &Secret, origin: Origin) -> Secret {
+    overlay(wanted, observed, origin).unwrap()
+}
+
+fn patch_of(step: Step) -> Value {
+    match step {
+        Step::Patch(patch) => patch,
+        _ => panic!("expected a patch"),
+    }
+}
+
+fn refusal(wanted: &Wanted, observed: Option<&Secret>) -> &'static str {
+    plan(wanted, observed).err().expect("a refusal").reason
+}
+
+#[test]
+fn the_stored_mark_keeps_its_format() {
+    let Ok(Step::Create { secret, by_name: false }) = plan(&wanted(Claim::Usual), None) else { panic!("no creation") };
+    let mark = json!({
+        "quintet.dev/owner": "ManagedToken/ci/runners",
+        "quintet.dev/origin": "created",
+        "quintet.dev/owned": r#"{"keys":["token"]}"#,
+    });
+    assert_eq!(json!(secret.metadata.annotations), mark);
+    assert!(plan(&wanted(Claim::Usual), Some(&secret)) == Ok(Step::Nothing));
+}
+
+#[test]
+fn foreign_data_is_adopted_only_by_invitation_or_by_name() {
+    assert_eq!(refusal(&wanted(Claim::Usual), Some(&foreign())), "Conflict");
+    let invited = secret(json!({"metadata": {"annotations": {ADOPT_ANNOTATION: "true"}}, "data": {"a": "eA=="}}));
+    let cases = [
+        (Claim::Usual, invited),
+        (Claim::Usual, secret(json!({}))),
+        (Claim::ByFlag, foreign()),
+        (Claim::Existing, foreign()),
+    ];
+    for (claim, observed) in cases {
+        assert_eq!(wanted(claim).origin(&observed), Ok(Origin::Adopted));
+    }
+    assert_eq!(Wanted { inherited: true, ..wanted(Claim::Usual) }.origin(&foreign()), Ok(Origin::Created));
+}
+
+#[test]
+fn another_owners_secret_is_never_taken() {
+    let other = Wanted { owner: Owner::new("RemoteSecret", Key::new("ci", "runners")), ..wanted(Claim::Usual) };
+    let theirs = written(&other, &secret(json!({})), Origin::Created);
+    assert_eq!(refusal(&Wanted { inherited: true, ..wanted(Claim::ByFlag) }, Some(&theirs)), "Conflict");
+    assert!(plan_release(&wanted(Claim::Usual).owner, &theirs) == Step::Nothing);
+}
+
+#[test]
+fn a_patch_is_conditional_and_touches_only_our_parts() {
+    let mut before = wanted(Claim::ByFlag);
+    before.labels.insert("old".into(), "x".into());
+    let observed = written(&before, &foreign(), Origin::Adopted);
+    let renamed = Wanted { data: Data::from([("key".into(), b"x".to_vec())]), ..wanted(Claim::ByFlag) };
+    let expected = json!({
+        "metadata": {"resourceVersion": "7", "labels": {"old": null}, "annotations": {"quintet.dev/owned": r#"{"keys":["key"]}"#}},
+        "data": {"token": null, "key": "eA=="},
+    });
+    assert_eq!(patch_of(plan(&renamed, Some(&observed)).unwrap()), expected);
+}
+
+#[test]
+fn only_what_was_created_is_recreated_and_foreign_parts_come_along() {
+    let retyped = Wanted { type_: Some("example.com/other".into()), ..wanted(Claim::Usual) };
+    let ours = written(&wanted(Claim::Usual), &foreign(), Origin::Created);
+    let Ok(Step::Recreate { secret, .. }) = plan(&retyped, Some(&ours)) else { panic!("no recreation") };
+    assert_eq!(super::super::value(&secret, "theirs"), Some(&b"x"[..]));
+    let adopted = written(&wanted(Claim::Usual), &foreign(), Origin::Adopted);
+    assert_eq!(refusal(&retyped, Some(&adopted)), "Conflict");
+    assert_eq!(refusal(&wanted(Claim::ByFlag), Some(&Secret { immutable: Some(true), ..foreign() })), "Conflict");
+}
+
+#[test]
+fn release_deletes_what_was_created_and_blanks_what_an_adopted_type_requires() {
+    let mut wanted = wanted(Claim::ByFlag);
+    assert!(matches!(plan_release(&wanted.owner, &written(&wanted, &foreign(), Origin::Created)), Step::Delete(_)));
+    wanted.type_ = Some("kubernetes.io/tls".into());
+    wanted.data.insert("tls.key".into(), b"key".to_vec());
+    let patch = patch_of(plan_release(&wanted.owner, &written(&wanted, &foreign(), Origin::Adopted)));
+    assert_eq!(patch["data"], json!({"token": null, "tls.key": ""}));
+    assert_eq!(patch["metadata"]["labels"], json!({OWNER_LABEL: null}));
+}
+
+#[test]
+fn a_missing_secret_or_too_much_data_is_reported() {
+    assert_eq!(refusal(&wanted(Claim::Existing), None), "AwaitingSecret");
+    let huge = Wanted { data: Data::from([("a".into(), vec![0; MAX_SIZE + 1])]), ..wanted(Claim::Usual) };
+    assert_eq!(refusal(&huge, None), "TooLarge");
+}

@@ -1,0 +1,222 @@
+//! List-and-watch loops. They list in small pages, store nothing, and reopen a silent stream.
+//!
+//! Watch Secrets as `PartialObjectMeta<Secret>`, so that no value arrives, and keep no more of the
+//! metadata than is needed: `kubectl apply` copies values into an annotation. Watch custom
+//! resources as `DeserializeGuard<K>`, so that one which cannot be decoded fails alone.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::Resource;
+use kube::api::{ListParams, ObjectList, WatchEvent, WatchParams};
+use kube::core::Request;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::client::Streamed;
+use crate::health::Gate;
+use crate::{Key, Problem, Process, retry};
+
+const PAGE: u32 = 50;
+/// The server ends each watch after this many seconds. One that outlasts them has gone silent.
+const STREAM_SECONDS: std::ops::RangeInclusive<u32> = 60..=90;
+const SILENCE_MARGIN: Duration = Duration::from_secs(10);
+/// Nothing works without its watches, so they back off less far than a pass does.
+const MAX_WAIT: Duration = Duration::from_secs(15);
+
+/// What a watch reports. A scope is a namespace, or `None` for the whole cluster.
+pub enum Change<'a, K> {
+    /// A list of this scope begins: at the start, and after a gap in which changes were missed.
+    ListStarted(Option<&'a str>),
+    /// An object from that list.
+    Listed(K),
+    /// The list is complete. Whatever it did not hold is gone.
+    ListDone(Option<&'a str>),
+    /// An object was created or changed.
+    Applied(K),
+    /// An object was deleted, or no longer matches the selector.
+    Deleted(K),
+}
+
+/// A watch that has yet to be run. It holds readiness back from its creation until it has synced.
+pub struct Watch<K> {
+    client: kube::Client,
+    scopes: Vec<(Option<String>, Gate)>,
+    fields: Option<String>,
+    labels: Option<String>,
+    page: u32,
+    kind: PhantomData<fn() -> K>,
+}
+
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
+    /// Watches each of `namespaces`, or the whole cluster if there are none.
+    pub fn new(process: &Process, namespaces: &[String]) -> Self {
+        let mut scopes: Vec<_> = namespaces.iter().cloned().map(Some).collect();
+        scopes.sort();
+        scopes.dedup();
+        if scopes.is_empty() {
+            scopes.push(None);
+        }
+        let scopes = scopes.into_iter().map(|scope| {
+            let gate = process.health.gate(Self::describe(scope.as_deref()));
+            (scope, gate)
+        });
+        let client = process.client.clone();
+        Self { client, scopes: scopes.collect(), fields: None, labels: None, page: PAGE, kind: PhantomData }
+    }
+
+    /// Watches one object, in the form that a Role with `resourceNames` allows.
+    pub fn named(process: &Process, key: &Key) -> Self {
+        let namespace = Some(key.namespace.clone()).filter(|namespace| !namespace.is_empty());
+        Self::new(process, namespace.as_slice()).fields(format!("metadata.name={}", key.name))
+    }
+
+    /// Narrows the watch by a field selector.
+    #[must_use]
+    pub fn fields(self, selector: impl Into<String>) -> Self {
+        Self { fields: Some(selector.into()), ..self }
+    }
+
+    /// Narrows the watch by a label selector.
+    #[must_use]
+    pub fn labels(self, selector: impl Into<String>) -> Self {
+        Self { labels: Some(selector.into()), ..self }
+    }
+
+    /// Lists in pages of another size than 50, for a kind whose objects are small.
+    #[must_use]
+    pub fn page_size(self, page: u32) -> Self {
+        Self { page, ..self }
+    }
+
+    /// Leaves readiness alone, for a controller that is of use without its cluster.
+    #[must_use]
+    pub fn optional(mut self) -> Self {
+        for (_, gate) in &mut self.scopes {
+            *gate = crate::health::Health::default().gate("");
+        }
+        self
+    }
+
+    pub(crate) fn scope_count(&self) -> usize {
+        self.scopes.len()
+    }
+
+    /// Reports changes for ever. Failures are logged with their fix and retried.
+    pub async fn run(self, report: impl FnMut(Change<'_, K>)) -> Infallible {
+        let report = RefCell::new(report);
+        let report = |change: Change<'_, K>| report.borrow_mut()(change);
+        let loops = self.scopes.iter().map(|(scope, gate)| self.follow(scope.as_deref(), gate, &report));
+        futures::future::join_all(loops).await;
+        std::future::pending().await
+    }
+
+    fn describe(scope: Option<&str>) -> String {
+        format!("{} in {}", K::plural(&()), scope.unwrap_or("the cluster"))
+    }
+
+    async fn follow(&self, scope: Option<&str>, gate: &Gate, report: &dyn Fn(Change<'_, K>)) {
+        let mut version = None;
+        let mut failures = 0;
+        loop {
+            let started = Instant::now();
+            let result = match &mut version {
+                None => self.list(scope, report).await.map(|listed| version = Some(listed)),
+                Some(from) => {
+                    let seconds = fastrand::u32(STREAM_SECONDS);
+                    let deadline = Duration::from_secs(seconds.into()) + SILENCE_MARGIN;
+                    let streamed = timeout(deadline, self.stream(scope, from, seconds, gate, report)).await;
+                    if started.elapsed() > MAX_WAIT {
+                        failures = 0;
+                    }
+                    // A stream that keeps ending at once must not become a busy loop.
+                    sleep_until(started + Duration::from_millis(500)).await;
+                    streamed.unwrap_or(Ok(()))
+                }
+            };
+            let Err(error) = result else { continue };
+            // 410: our place has been compacted away. 504: it is ahead of a restored etcd.
+            let lost_place = matches!(&error, kube::Error::Api(status) if matches!(status.code, 410 | 504));
+            if lost_place && version.take().is_some() {
+                continue;
+            }
+            gate.set(false);
+            failures += 1;
+            let problem = Problem::kube(format_args!("watch {}", Self::describe(scope)), &error);
+            tracing::warn!(reason = problem.reason, "{problem}");
+            sleep(retry::backoff(failures).min(MAX_WAIT)).await;
+        }
+    }
+
+    async fn list(&self, scope: Option<&str>, report: &dyn Fn(Change<'_, K>)) -> kube::Result<String> {
+        let requests = Request::new(K::url_path(&(), scope));
+        let mut params = ListParams {
+            field_selector: self.fields.clone(),
+            label_selector: self.labels.clone(),
+            limit: Some(self.page),
+            ..ListParams::default()
+        };
+        report(Change::ListStarted(scope));
+        loop {
+            let request = if K::metadata_api() { requests.list_metadata(&params) } else { requests.list(&params) };
+            let page: ObjectList<K> = self.client.request(request.map_err(kube::Error::BuildRequest)?).await?;
+            page.items.into_iter().for_each(|object| report(Change::Listed(slim(object))));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                report(Change::ListDone(scope));
+                return Ok(page.metadata.resource_version.unwrap_or_default());
+            }
+        }
+    }
+
+    async fn stream(
+        &self,
+        scope: Option<&str>,
+        version: &mut String,
+        seconds: u32,
+        gate: &Gate,
+        report: &dyn Fn(Change<'_, K>),
+    ) -> kube::Result<()> {
+        let requests = Request::new(K::url_path(&(), scope));
+        let params = WatchParams {
+            field_selector: self.fields.clone(),
+            label_selector: self.labels.clone(),
+            timeout: Some(seconds),
+            ..WatchParams::default()
+        };
+        let request = if K::metadata_api() {
+            requests.watch_metadata(&params, version)
+        } else {
+            requests.watch(&params, version)
+        };
+        let mut request = request.map_err(kube::Error::BuildRequest)?;
+        request.extensions_mut().insert(Streamed);
+        let mut events = std::pin::pin!(self.client.request_events::<K>(request).await?);
+        gate.set(true);
+        while let Some(event) = events.next().await {
+            let (object, change): (K, fn(K) -> Change<'static, K>) = match event? {
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, Change::Applied),
+                WatchEvent::Deleted(object) => (object, Change::Deleted),
+                WatchEvent::Error(status) => return Err(kube::Error::Api(status)),
+                WatchEvent::Bookmark(bookmark) => {
+                    *version = bookmark.metadata.resource_version;
+                    continue;
+                }
+            };
+            if let Some(reached) = &object.meta().resource_version {
+                version.clone_from(reached);
+            }
+            report(change(slim(object)));
+        }
+        Ok(())
+    }
+}
+
+/// Drops `managedFields`, which is most of a small object and which no controller reads.
+pub fn slim<K: Resource>(mut object: K) -> K {
+    object.meta_mut().managed_fields = None;
+    object
+}
