@@ -7,6 +7,8 @@
 #![warn(missing_docs)]
 
 pub mod args;
+#[cfg(feature = "aws")]
+pub mod aws;
 pub mod cache;
 pub mod client;
 pub mod endpoint;
