@@ -32,7 +32,24 @@ pub fn loader(http: &Http, service: &'static str) -> ConfigLoader {
         let patience = settings.connect_timeout().zip(settings.read_timeout()).map(|(a, b)| a.saturating_add(b));
         SharedHttpConnector::new(Connector { http: http.clone(), service, patience })
     });
-    aws_config::defaults(BehaviorVersion::latest()).http_client(client).retry_config(RetryConfig::disabled())
+    let loader = aws_config::defaults(BehaviorVersion::latest());
+    with_profile_files(loader).http_client(client).retry_config(RetryConfig::disabled())
+}
+
+/// Hands the SDK the files that its variables name as clean text: it stumbles over a byte-order mark.
+#[expect(deprecated, reason = "the new names of these types are in a crate that aws-config does not export")]
+fn with_profile_files(loader: ConfigLoader) -> ConfigLoader {
+    use aws_config::profile::profile_file::{ProfileFileKind, ProfileFiles};
+    let read = |variable| crate::text::decode(&std::fs::read(std::env::var_os(variable)?).ok()?).ok();
+    let files = match read("AWS_CONFIG_FILE") {
+        Some(text) => ProfileFiles::builder().with_contents(ProfileFileKind::Config, text),
+        None => ProfileFiles::builder().include_default_config_file(true),
+    };
+    let files = match read("AWS_SHARED_CREDENTIALS_FILE") {
+        Some(text) => files.with_contents(ProfileFileKind::Credentials, text),
+        None => files.include_default_credentials_file(true),
+    };
+    loader.profile_files(files.build())
 }
 
 #[derive(Clone)]
