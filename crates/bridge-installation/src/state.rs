@@ -1,0 +1,174 @@
+//! The layout of the Secret. This is a stored format.
+//!
+//! `quintet-state` is the controller's own record. The other keys are written from it, and
+//! `bridge-token` is also read, since that is where people and the original program put an identity.
+
+use common::secret::{self, Data};
+use common::text;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::archive;
+use crate::identity::{self, Identity};
+
+const BRIDGE_TOKEN: &str = "bridge-token";
+const LOCAL_TIME: &str = "bridge-local-time";
+const INSTALLATION_ID: &str = "installation-id";
+const TOKEN: &str = "token";
+const RECORD: &str = "quintet-state";
+
+/// All that a replica needs to carry on where another stopped. Times are Unix seconds.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    pub identity: Option<Identity>,
+    /// Orders the tokens of one identity. It is the expiry, raised if need be so that a refreshed
+    /// token outranks the one that it replaced, which may no longer work.
+    pub rank: i64,
+    /// When the token came, by the local clock.
+    pub obtained_at: Option<i64>,
+    /// The seconds that the token then had left, by the service's clock.
+    pub life: Option<i64>,
+    /// A call that may have taken effect, and so must be repeated under the same key.
+    pub pending: Option<Pending>,
+    /// When the present run of 401s began.
+    pub refused_since: Option<i64>,
+    /// The digest of the last `quintet.dev/refresh` annotation that was obeyed.
+    pub obeyed: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Pending {
+    pub call: Call,
+    /// As good as the token to whoever has it, since the service replays its answer.
+    pub idempotency_key: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Call {
+    Register,
+    Refresh,
+}
+
+impl State {
+    /// The state of an identity that someone else obtained.
+    pub fn found(identity: Identity, obtained_at: Option<i64>) -> Self {
+        let rank = identity.expiry().map_or(0, Timestamp::as_second);
+        Self { identity: Some(identity), rank, obtained_at, ..Self::default() }
+    }
+
+    pub fn expiry(&self) -> Option<Timestamp> {
+        self.identity.as_ref()?.expiry()
+    }
+
+    /// Every key of ours but the archives.
+    pub fn to_data(&self) -> Data {
+        let mut data = Data::from([(RECORD.to_owned(), serde_json::to_vec(self).unwrap_or_default())]);
+        if let Some(identity) = &self.identity {
+            data.insert(BRIDGE_TOKEN.to_owned(), identity.to_json());
+            data.insert(INSTALLATION_ID.to_owned(), identity.id.clone().into_bytes());
+            data.insert(TOKEN.to_owned(), identity.token.secret.clone().into_bytes());
+        }
+        if let Some(time) = self.obtained_at.and_then(|time| Timestamp::from_second(time).ok()) {
+            data.insert(LOCAL_TIME.to_owned(), format!("\"{time}\"").into_bytes());
+        }
+        data
+    }
+
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let text = text::decode(Some(bytes).filter(|bytes| bytes.len() <= 4 * identity::MAX_SIZE)?).ok()?;
+        let mut state: Self = serde_json::from_str(&text).ok()?;
+        state.identity = state.identity.map(Identity::checked).transpose().ok()?;
+        let has_token = state.identity.is_some();
+        state.pending.take_if(|pending| {
+            uuid::Uuid::try_parse(&pending.idempotency_key).is_err() || (pending.call == Call::Refresh && !has_token)
+        });
+        Some(state)
+    }
+}
+
+/// What was read from the Secret. A missing Secret reads like an empty one.
+#[derive(Default)]
+pub struct Stored {
+    pub record: Option<State>,
+    /// `bridge-token` and `bridge-local-time`, if the first is valid.
+    pub found: Option<State>,
+    /// `bridge-token`, if it is neither valid nor blank.
+    pub corrupt: Option<Vec<u8>>,
+    pub archives: Data,
+    /// The digest of the `quintet.dev/refresh` annotation.
+    pub request: Option<String>,
+}
+
+impl Stored {
+    pub fn read(observed: Option<&Secret>) -> Self {
+        let Some(observed) = observed else { return Self::default() };
+        let value = |key| secret::value(observed, key).filter(|value| !value.trim_ascii().is_empty());
+        let identity = value(BRIDGE_TOKEN).and_then(Identity::parse);
+        let corrupt = value(BRIDGE_TOKEN).filter(|_| identity.is_none());
+        let archives = observed.data.iter().flatten().filter(|(key, _)| archive::is_key(key));
+        let request = secret::annotation(observed, common::REFRESH_ANNOTATION);
+        Self {
+            record: value(RECORD).and_then(State::parse),
+            found: identity.map(|identity| State::found(identity, value(LOCAL_TIME).and_then(local_time))),
+            corrupt: corrupt.map(|value| value[..value.len().min(archive::MAX_SIZE)].to_vec()),
+            archives: archives.map(|(key, value)| (key.clone(), value.0.clone())).collect(),
+            request: request.map(|request| text::sha256_hex(request.as_bytes())),
+        }
+    }
+}
+
+fn local_time(bytes: &[u8]) -> Option<i64> {
+    text::trimmed(bytes).ok()?.trim_matches(['"', '\'']).parse().ok().map(Timestamp::as_second)
+}
+
+#[cfg(test)]
+pub mod tests {
+    use k8s_openapi::ByteString;
+
+    use super::*;
+    use crate::identity::tests::identity;
+
+    pub fn stored(data: &Data) -> Stored {
+        let data = data.iter().map(|(key, value)| (key.clone(), ByteString(value.clone()))).collect();
+        Stored::read(Some(&Secret { data: Some(data), ..Secret::default() }))
+    }
+
+    #[test]
+    fn the_local_time_is_written_with_its_quotes_and_read_either_way() {
+        let data = State::found(identity("one", "s", 9), Some(1_685_038_366)).to_data();
+        assert_eq!(data[LOCAL_TIME], br#""2023-05-25T18:12:46Z""#);
+        for form in [&data[LOCAL_TIME][..], b"2023-05-25T20:12:46+02:00\r\n", b"\xef\xbb\xbf'2023-05-25T18:12:46Z'"] {
+            assert_eq!(local_time(form), Some(1_685_038_366));
+        }
+        assert_eq!(local_time(b"yesterday"), None);
+    }
+
+    #[test]
+    fn a_blank_value_is_not_corrupt_and_a_huge_one_is_cut() {
+        let corrupt = |value: Vec<u8>| stored(&Data::from([(BRIDGE_TOKEN.to_owned(), value)])).corrupt;
+        assert_eq!(corrupt(b" \n".to_vec()), None);
+        assert_eq!(corrupt(vec![b'['; secret::MAX_SIZE]).unwrap().len(), archive::MAX_SIZE);
+    }
+
+    #[test]
+    fn a_damaged_record_is_dropped_or_fit_to_be_used_and_stored() {
+        let pending = Some(Pending { call: Call::Refresh, idempotency_key: uuid::Uuid::nil().to_string() });
+        let state = State { pending, life: Some(60), ..State::found(identity("one", "s", 99), Some(39)) };
+        assert!(stored(&state.to_data()).record == Some(state.clone()));
+        let (mut rng, mut read) = (fastrand::Rng::with_seed(3), 0);
+        for _ in 0..3000 {
+            let mut bytes = state.to_data().remove(RECORD).unwrap();
+            let at = rng.usize(..bytes.len());
+            bytes.splice(at..=at, std::iter::repeat_n(rng.u8(..128), rng.usize(..18)));
+            let Some(state) = State::parse(&bytes) else { continue };
+            assert!(State::parse(&state.to_data()[RECORD]) == Some(state.clone()));
+            assert!(
+                state.pending.is_none_or(|pending| state.identity.is_some() && pending.idempotency_key.len() == 36)
+            );
+            read += 1;
+        }
+        assert!(read > 300, "{read}");
+    }
+}

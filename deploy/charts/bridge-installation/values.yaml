@@ -1,0 +1,76 @@
+# Base URL of the service. Required: there is no default, so that a typo reaches nobody.
+apiUrl: ""
+# The Secret that holds the identity, in the release's namespace. pgo-config takes over an existing one.
+secret: bridge-installation
+# The two calls, below apiUrl.
+registerPath: /vendor/operator/installations
+refreshPath: /vendor/operator/auth-objects
+# Register again once the token has got 401 for this long, or "never".
+revokedAfter: 1h
+
+# A ConfigMap with extra root certificates for outbound calls.
+caBundle:
+  configMap: ""
+  key: ca.crt
+
+# The rest is the same in every chart: `cargo xtask generate` writes it.
+
+image:
+  # Set this to where you pushed the image. The default names no registry that others could write to.
+  repository: localhost/quintet/bridge-installation
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # "sha256:..."; wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+nameOverride: ""
+fullnameOverride: ""
+replicaCount: 1
+
+# error, warn, info, debug or trace. No level logs a secret value.
+logLevel: info
+# json or text
+logFormat: json
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+rbac:
+  create: true
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+priorityClassName: ""
+
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# Helm passes this to every subchart. The chart reads nothing from it.
+global: {}

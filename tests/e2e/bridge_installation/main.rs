@@ -1,0 +1,100 @@
+//! bridge-installation, run from its chart against the Bridge double.
+
+mod failures;
+mod refresh;
+mod registration;
+mod repair;
+mod takeover;
+
+use std::sync::Arc;
+
+use quintet_tests::doubles::bridge::Bridge;
+use quintet_tests::{Controller, Object, Value, World, api, json, until};
+
+/// The chart, and by default the Secret.
+const NAME: &str = "bridge-installation";
+
+/// The double and the Secret of one test.
+struct Fixture<'a> {
+    world: &'a World,
+    bridge: Arc<Bridge>,
+    secret: &'static str,
+}
+
+impl<'a> Fixture<'a> {
+    fn new(world: &'a World) -> Self {
+        Self { world, bridge: Bridge::start(world), secret: NAME }
+    }
+
+    fn values(&self) -> Value {
+        json!({"apiUrl": self.bridge.url(), "secret": self.secret})
+    }
+
+    async fn start(&self) -> Controller {
+        self.world.start(NAME, self.values()).await
+    }
+
+    async fn get(&self) -> Value {
+        self.wait(|_| true).await
+    }
+
+    async fn wait(&self, holds: impl Fn(&Value) -> bool) -> Value {
+        self.world.api.wait("Secret", &self.world.system, self.secret, holds).await
+    }
+
+    /// Whether the service accepts the Secret's token for the Secret's installation.
+    fn works(&self, secret: &Value) -> bool {
+        let holder = secret.value("token").and_then(|token| self.bridge.holder(&token));
+        holder.is_some() && holder == secret.value("installation-id")
+    }
+
+    async fn working(&self) -> Value {
+        self.wait(|secret| self.works(secret)).await
+    }
+
+    /// Waits for a working token other than that of `old`.
+    async fn renewed(&self, old: &Value) -> Value {
+        self.wait(|secret| self.works(secret) && secret.value("token") != old.value("token")).await
+    }
+
+    async fn patch(&self, patch: Value) -> Value {
+        self.world.api.patch("Secret", &self.world.system, self.secret, &patch).await
+    }
+
+    async fn set(&self, key: &str, value: impl AsRef<[u8]>) {
+        self.patch(json!({"data": {key: api::encode(value)}})).await;
+    }
+
+    async fn delete(&self) {
+        self.world.api.delete("Secret", &self.world.system, self.secret).await;
+    }
+
+    /// Forces a refresh, which also ends any backoff.
+    async fn request_refresh(&self) {
+        self.patch(json!({"metadata": {"annotations": {"quintet.dev/refresh": fastrand::u64(..).to_string()}}})).await;
+    }
+
+    /// Waits for an Event about the Secret, and returns its message.
+    async fn event(&self, reason: &str) -> String {
+        self.world.api.wait_event(&self.world.system, self.secret, reason).await.text("/message").to_owned()
+    }
+
+    async fn calls_reach(&self, count: usize) {
+        until(&format!("{count} calls to Bridge"), async || self.bridge.calls().len() >= count).await;
+    }
+}
+
+/// A key's value as JSON, or null.
+fn parsed(secret: &Value, key: &str) -> Value {
+    secret.value(key).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default()
+}
+
+/// The idempotency key that is saved for a call in progress.
+fn saved_key(secret: &Value) -> Option<String> {
+    parsed(secret, "quintet-state")["pending"]["idempotency_key"].as_str().map(str::to_owned)
+}
+
+/// The archived values, oldest first.
+fn archives(secret: &Value) -> Vec<String> {
+    secret.data().keys().filter(|key| key.starts_with("bridge-token--")).filter_map(|key| secret.value(key)).collect()
+}

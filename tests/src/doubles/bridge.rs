@@ -1,0 +1,249 @@
+//! A double of the Bridge API, as strict as the real service could be: it checks each request,
+//! replays its answer to a repeated idempotency key, and honours only an installation's newest token.
+
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::response::{IntoResponse, Response};
+use http::request::Parts;
+use http::{Method, StatusCode, header};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use crate::leaks::Planted;
+use crate::server::{HangUp, Server};
+use crate::{World, lock};
+
+/// How the service is set up.
+pub struct Options {
+    pub register_path: &'static str,
+    pub refresh_path: &'static str,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            register_path: "/vendor/operator/installations",
+            refresh_path: "/vendor/operator/auth-objects",
+            tls: None,
+        }
+    }
+}
+
+/// What goes wrong with each call, until it is lifted.
+#[derive(Clone)]
+pub enum Trouble {
+    /// A gateway answers with this status and body, and the service never sees the call.
+    Reply(u16, String),
+    /// Likewise 429, with this `Retry-After`.
+    RateLimit(u32),
+    /// Likewise 200, with a body that never ends.
+    Endless,
+    /// The call takes effect, and the connection closes with no reply.
+    LostReply,
+}
+
+/// One request that arrived.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub at: Timestamp,
+    pub path: String,
+    pub idempotency_key: String,
+    pub user_agent: String,
+    /// What the service answered, or 0 if it never saw the call.
+    pub status: u16,
+}
+
+pub struct Bridge {
+    pub server: Server,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    options: Options,
+    planted: Planted,
+    life: SignedDuration,
+    skew: SignedDuration,
+    trouble: Option<Trouble>,
+    calls: Vec<Call>,
+    /// By idempotency key: the path and credentials that it came with, and the answer.
+    replies: HashMap<String, (String, StatusCode, Value)>,
+    /// Each installation's live token and its expiry.
+    installations: BTreeMap<String, Option<(String, Timestamp)>>,
+}
+
+impl Bridge {
+    /// Starts one at Bridge's own paths, whose tokens last a day.
+    pub fn start(world: &World) -> Arc<Self> {
+        Self::start_with(world, Options::default())
+    }
+
+    /// Starts one that lasts as long as `world`, whose calls count as writes and whose tokens must not leak.
+    pub fn start_with(world: &World, options: Options) -> Arc<Self> {
+        let tls = options.tls.clone();
+        let state = Arc::new(Mutex::new(State {
+            options,
+            planted: world.planted.clone(),
+            life: SignedDuration::from_hours(24),
+            skew: SignedDuration::ZERO,
+            trouble: None,
+            calls: Vec::new(),
+            replies: HashMap::new(),
+            installations: BTreeMap::new(),
+        }));
+        let (served, counted) = (state.clone(), state.clone());
+        let router = Router::new().fallback(async move |head: Parts, body: Bytes| lock(&served).serve(&head, &body));
+        world.count_as_writes(move || lock(&counted).calls.len());
+        let server = match tls {
+            Some(tls) => Server::https(router, tls),
+            None => Server::http(router),
+        };
+        world.keep(Self { server, state })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.server.url
+    }
+
+    /// Sets the life of the tokens that it issues from now on.
+    pub fn set_life(&self, seconds: i64) {
+        lock(&self.state).life = SignedDuration::from_secs(seconds);
+    }
+
+    /// Sets its clock ahead of this machine's, or behind.
+    pub fn set_skew(&self, seconds: i64) {
+        lock(&self.state).skew = SignedDuration::from_secs(seconds);
+    }
+
+    pub fn set_trouble(&self, trouble: Option<Trouble>) {
+        lock(&self.state).trouble = trouble;
+    }
+
+    /// Makes an installation for someone else, and returns it in the shape of `bridge-token`.
+    pub fn register(&self) -> Value {
+        lock(&self.state).register()
+    }
+
+    /// Ends every token.
+    pub fn revoke(&self) {
+        lock(&self.state).installations.values_mut().for_each(|token| *token = None);
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        lock(&self.state).calls.clone()
+    }
+
+    /// How many installations were ever made.
+    pub fn installations(&self) -> usize {
+        lock(&self.state).installations.len()
+    }
+
+    /// The installation that this token works for.
+    pub fn holder(&self, token: &str) -> Option<String> {
+        lock(&self.state).holder(token)
+    }
+}
+
+fn text<'a>(head: &'a Parts, name: &str) -> &'a str {
+    head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
+}
+
+impl State {
+    fn now(&self) -> Timestamp {
+        Timestamp::now() + self.skew
+    }
+
+    fn serve(&mut self, head: &Parts, body: &[u8]) -> Response {
+        let mut call = Call {
+            at: Timestamp::now(),
+            path: head.uri.path().to_owned(),
+            idempotency_key: text(head, "idempotency-key").to_owned(),
+            user_agent: text(head, "user-agent").to_owned(),
+            status: 0,
+        };
+        let mut response = match self.trouble.clone() {
+            Some(Trouble::Reply(status, body)) => (StatusCode::from_u16(status).unwrap(), body).into_response(),
+            Some(Trouble::RateLimit(seconds)) => {
+                (StatusCode::TOO_MANY_REQUESTS, [(header::RETRY_AFTER, seconds.to_string())]).into_response()
+            }
+            Some(Trouble::Endless) => {
+                let chunk = Ok::<_, Infallible>(Bytes::from_static(&[b' '; 65536]));
+                Body::from_stream(futures::stream::repeat(chunk)).into_response()
+            }
+            Some(Trouble::LostReply) | None => {
+                let (status, answer) = self.answer(head, body);
+                call.status = status.as_u16();
+                (status, axum::Json(answer)).into_response()
+            }
+        };
+        if matches!(self.trouble, Some(Trouble::LostReply)) {
+            response.extensions_mut().insert(HangUp);
+        }
+        response.headers_mut().insert(header::DATE, httpdate::fmt_http_date(self.now().into()).parse().unwrap());
+        self.calls.push(call);
+        response
+    }
+
+    fn answer(&mut self, head: &Parts, body: &[u8]) -> (StatusCode, Value) {
+        if let Some((status, message)) = self.objection(head, body) {
+            return (status, json!({"message": message}));
+        }
+        let (key, credentials) = (text(head, "idempotency-key"), text(head, "authorization"));
+        let request = format!("{} {credentials}", head.uri.path());
+        match self.replies.get(key) {
+            Some((first, status, answer)) if *first == request => return (*status, answer.clone()),
+            Some(_) => return (StatusCode::UNPROCESSABLE_ENTITY, json!({"message": "key used for another request"})),
+            None => {}
+        }
+        // Whoever knows a key can have its answer replayed.
+        self.planted.add(key);
+        let (status, answer) = match credentials.strip_prefix("Bearer ").and_then(|token| self.holder(token)) {
+            _ if head.uri.path() == self.options.register_path => (StatusCode::CREATED, self.register()),
+            Some(id) => (StatusCode::CREATED, self.issue(id)),
+            None => (StatusCode::UNAUTHORIZED, json!({"message": format!("{credentials} is not valid")})),
+        };
+        self.replies.insert(key.to_owned(), (request, status, answer.clone()));
+        (status, answer)
+    }
+
+    fn objection(&self, head: &Parts, body: &[u8]) -> Option<(StatusCode, &'static str)> {
+        let (registers, bad) = (head.uri.path() == self.options.register_path, StatusCode::BAD_REQUEST);
+        let rules = [
+            (registers || head.uri.path() == self.options.refresh_path, StatusCode::NOT_FOUND, "no such path"),
+            (head.method == Method::POST, StatusCode::METHOD_NOT_ALLOWED, "use POST"),
+            (text(head, "content-length") == "0", StatusCode::LENGTH_REQUIRED, "send Content-Length: 0"),
+            (body.is_empty() && head.uri.query().is_none(), bad, "send no body and no query"),
+            (text(head, "content-type").is_empty(), bad, "send no Content-Type"),
+            (text(head, "accept") == "application/json", StatusCode::NOT_ACCEPTABLE, "accept JSON"),
+            (!text(head, "user-agent").is_empty(), bad, "send a User-Agent"),
+            (is_uuid(text(head, "idempotency-key")), bad, "send a UUID as Idempotency-Key"),
+            (!registers || text(head, "authorization").is_empty(), bad, "register without credentials"),
+        ];
+        rules.into_iter().find(|(holds, ..)| !holds).map(|(_, status, message)| (status, message))
+    }
+
+    fn holder(&self, token: &str) -> Option<String> {
+        let works = |(live, expiry): &(String, Timestamp)| live == token && *expiry > self.now();
+        self.installations.iter().find(|(_, live)| live.as_ref().is_some_and(works)).map(|(id, _)| id.clone())
+    }
+
+    fn register(&mut self) -> Value {
+        let id = format!("installation-{}", self.installations.len() + 1);
+        json!({"id": id, "auth_object": self.issue(id.clone())})
+    }
+
+    fn issue(&mut self, installation: String) -> Value {
+        let secret = self.planted.marker();
+        let expiry = Timestamp::from_second((self.now() + self.life).as_second()).unwrap();
+        self.installations.insert(installation, Some((secret.clone(), expiry)));
+        json!({"id": format!("auth-{:08x}", fastrand::u32(..)), "expires_at": expiry.to_string(), "secret": secret})
+    }
+}
