@@ -1,0 +1,53 @@
+//! The command line.
+
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+use common::args::{EndpointArgs, LeaseArgs, OutboundArgs, ScopeArgs, SharedArgs};
+
+use crate::store::StoreArgs;
+
+/// Moves uploaded Secrets into a secret store, and delivers them where a RemoteSecret says
+#[derive(Parser)]
+#[command(version)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
+    /// How soon a change made directly in the store or in another cluster is noticed
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = at_least_a_second)]
+    pub resync: Duration,
+
+    /// Delete an upload that has been invalid for this long [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = at_least_a_second)]
+    pub delete_rejected_after: Option<Duration>,
+
+    #[command(flatten)]
+    pub shared: SharedArgs,
+
+    #[command(flatten)]
+    pub scope: ScopeArgs,
+
+    #[command(flatten)]
+    pub lease: LeaseArgs,
+
+    #[command(flatten)]
+    pub endpoints: EndpointArgs,
+
+    #[command(flatten)]
+    pub outbound: OutboundArgs,
+
+    #[command(flatten)]
+    pub store: StoreArgs,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print the CustomResourceDefinition
+    Crd,
+}
+
+fn at_least_a_second(text: &str) -> Result<Duration, String> {
+    let duration = common::args::duration(text)?;
+    if duration < Duration::from_secs(1) { Err("give at least 1s".to_owned()) } else { Ok(duration) }
+}

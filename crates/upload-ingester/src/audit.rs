@@ -1,0 +1,27 @@
+//! Audit lines: one for each change and each failure. They name keys, never values.
+
+use std::fmt::Display;
+
+use common::log::AUDIT;
+use common::{Key, Problem};
+
+/// Records that `action` was done to `subject` for the RemoteSecret `owner`.
+pub fn done<'a>(owner: &Key, action: &str, subject: impl Display, keys: impl IntoIterator<Item = &'a String>) {
+    tracing::info!(target: AUDIT, object = %owner, action, %subject, keys = join(keys), "done");
+}
+
+/// Records that it failed.
+pub fn failed<'a>(
+    owner: &Key,
+    action: &str,
+    subject: impl Display,
+    keys: impl IntoIterator<Item = &'a String>,
+    problem: &Problem,
+) {
+    let reason = problem.reason;
+    tracing::warn!(target: AUDIT, object = %owner, action, %subject, keys = join(keys), reason, "{problem}");
+}
+
+fn join<'a>(keys: impl IntoIterator<Item = &'a String>) -> String {
+    keys.into_iter().take(crate::api::MAX_KEYS).map(String::as_str).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,251 @@
+//! From a RemoteSecret's spec and status to the objects that each namespace should gain and lose.
+//! Nothing here does I/O.
+//!
+//! `status.targets` is the list of what to clean up. A place enters it before anything is put there,
+//! and leaves it only once it is clean.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use common::{Key, Problem, key, text};
+
+use super::naming::Namer;
+use super::route::{Route, Rules};
+use super::spec::{Account, accounts, check, template};
+use crate::api::{self, MAX_TARGETS, RemoteSecret, SecretSpec, Strings, TargetStatus, Template};
+
+pub struct Plan {
+    pub owner: Key,
+    pub sites: Vec<Site>,
+    /// Whether it would put something in a place that the status does not list yet.
+    pub has_new_places: bool,
+}
+
+/// One namespace of one cluster.
+pub struct Site {
+    /// Empty for the local cluster.
+    pub cluster: String,
+    pub namespace: String,
+    pub route: Result<Route, Problem>,
+    /// The Secrets that belong here.
+    pub targets: Vec<Place>,
+    /// Those that no longer do.
+    pub leftovers: Vec<Place>,
+    /// The ServiceAccounts that should refer to the targets.
+    pub accounts: Vec<Account>,
+    /// Those that no longer should.
+    pub old_accounts: BTreeSet<String>,
+}
+
+/// One Secret, and how it has fared.
+pub struct Place {
+    position: usize,
+    pub name: String,
+    pub labels: Strings,
+    pub annotations: Strings,
+    pub entry: TargetStatus,
+    pub problem: Option<Problem>,
+}
+
+/// What the spec and the status say about one site.
+#[derive(Default)]
+struct Mentions<'a> {
+    targets: Vec<(usize, &'a api::Target)>,
+    entries: Vec<&'a TargetStatus>,
+}
+
+impl Plan {
+    /// `found` gives the names of the Secrets in a local namespace that are marked as this resource's.
+    pub fn new(resource: &RemoteSecret, rules: &Rules, found: impl Fn(&str) -> Vec<String>) -> Self {
+        let mut mentions = BTreeMap::<_, Mentions<'_>>::new();
+        for (position, target) in resource.spec.targets.iter().enumerate() {
+            let site = (rules.cluster(&target.api_url), &target.namespace);
+            mentions.entry(site).or_default().targets.push((position, target));
+        }
+        for entry in resource.status.iter().flat_map(|status| &status.targets) {
+            mentions.entry((rules.cluster(&entry.api_url), &entry.namespace)).or_default().entries.push(entry);
+        }
+        let mut plan = Self { owner: Key::of(&resource.metadata), sites: Vec::new(), has_new_places: false };
+        for ((cluster, namespace), mentions) in mentions {
+            let route = rules.route(&plan.owner.namespace, &cluster, namespace, mentions.credentials());
+            let found = || if cluster.is_empty() { found(namespace) } else { Vec::new() };
+            let (targets, leftovers) = mentions.places(&plan.owner, &resource.spec.secret, found);
+            let mut site = Site {
+                cluster,
+                namespace: namespace.clone(),
+                route,
+                targets,
+                leftovers,
+                accounts: Vec::new(),
+                old_accounts: mentions.entries.iter().flat_map(|entry| entry.service_account_names.clone()).collect(),
+            };
+            let has_new_accounts = site.link(&plan.owner, &resource.spec.secret);
+            let is_listed = |place: &Place| mentions.entries.iter().any(|entry| entry.name() == Some(&place.name));
+            let mut live = site.targets.iter().filter(|place| place.problem.is_none());
+            plan.has_new_places |= site.route.is_ok() && live.any(|place| has_new_accounts || !is_listed(place));
+            plan.sites.push(site);
+        }
+        plan
+    }
+
+    /// The plan that removes everything, whether the status lists it or only the spec does.
+    pub fn into_removal(mut self) -> Self {
+        for site in &mut self.sites {
+            let named = site.targets.drain(..).filter(|place| key::name(&place.name).is_ok());
+            site.leftovers.extend(named.map(|place| Place { problem: None, ..place }));
+            site.old_accounts.extend(site.accounts.drain(..).map(|account| account.name));
+        }
+        self
+    }
+
+    /// `status.targets`: in the order of the spec, then what has yet to be cleaned up.
+    pub fn entries(&self) -> Vec<TargetStatus> {
+        let entry = |(site, place): (&Site, &Place)| {
+            let accounts = site.accounts.iter().map(|account| &account.name).chain(&site.old_accounts);
+            TargetStatus { service_account_names: accounts.cloned().collect(), ..place.entry.clone() }
+        };
+        self.places().map(entry).collect()
+    }
+
+    /// The problem of each failing place, in the same order.
+    pub fn problems(&self) -> Vec<Problem> {
+        self.places().filter_map(|(_, place)| place.problem.clone()).collect()
+    }
+
+    fn places(&self) -> impl Iterator<Item = (&Site, &Place)> {
+        let sites = self.sites.iter();
+        let mut places: Vec<_> =
+            sites.flat_map(|site| site.targets.iter().chain(&site.leftovers).map(move |place| (site, place))).collect();
+        places.sort_by_key(|(_, place)| place.position);
+        places.into_iter()
+    }
+}
+
+impl Mentions<'_> {
+    /// The spec's word counts, so that clean-up never needs credentials that have been replaced.
+    fn credentials(&self) -> &str {
+        let wanted = self.targets.iter().map(|(_, target)| &target.cluster_credentials_secret);
+        let recorded = self.entries.iter().map(|entry| &entry.cluster_credentials_secret);
+        wanted.chain(recorded).next().map_or("", String::as_str)
+    }
+
+    /// The targets and the leftovers.
+    fn places(&self, owner: &Key, spec: &SecretSpec, found: impl Fn() -> Vec<String>) -> (Vec<Place>, Vec<Place>) {
+        let recorded: Vec<_> = self.entries.iter().filter_map(|entry| entry.name()).map(str::to_owned).collect();
+        let templates: Vec<_> = self.targets.iter().map(|(_, target)| template(owner, spec, target)).collect();
+        let mut targets = Vec::<Place>::new();
+        for (&(position, target), template) in self.targets.iter().zip(&templates) {
+            let mut namer = Namer::new(owner, templates.iter().map(|template| template.name.as_str()));
+            let name = namer.name(template, &recorded, &found);
+            let is_twin = targets.iter().any(|place| place.name == name);
+            let refusal = if is_twin {
+                Some(format!("an earlier target already delivers Secret {}; remove one", text::quoted(&name)))
+            } else if target.cluster_credentials_secret != self.credentials() {
+                Some("an earlier target reaches this namespace with other credentials; use the same".to_owned())
+            } else if position >= MAX_TARGETS {
+                Some(format!("there are more than {MAX_TARGETS} targets; split them over several RemoteSecrets"))
+            } else {
+                key::name(&name).and_then(|_| check(spec, template)).err()
+            };
+            let name = if is_twin { String::new() } else { name };
+            let known = self.entries.iter().find(|entry| entry.name() == Some(&name));
+            let mut place = Place::new(position, target, name, template, known.copied());
+            if let Some(cause) = refusal {
+                place.fail(Problem::await_edit("InvalidSpec", cause));
+            }
+            targets.push(place);
+        }
+        let mut seen: BTreeSet<_> = targets.iter().map(|place| place.name.as_str()).collect();
+        let unwanted =
+            self.entries.iter().filter_map(|entry| Some((entry.name().filter(|name| seen.insert(name))?, entry)));
+        let leftovers =
+            unwanted.filter(|(name, _)| key::name(name).is_ok()).map(|(name, entry)| Place::leftover(name, entry));
+        let leftovers = leftovers.collect();
+        (targets, leftovers)
+    }
+}
+
+impl Site {
+    /// Works out the ServiceAccounts, and says whether any is new. A bad link fails the targets.
+    fn link(&mut self, owner: &Key, spec: &SecretSpec) -> bool {
+        if self.targets.is_empty() {
+            return false;
+        }
+        match accounts(owner, spec, &self.old_accounts.iter().cloned().collect::<Vec<_>>()) {
+            Ok(accounts) => self.accounts = accounts,
+            Err(cause) => self.fail(&Problem::await_edit("InvalidSpec", format!("spec.secret.linkedTo: {cause}"))),
+        }
+        self.accounts.iter().filter(|account| !self.old_accounts.remove(&account.name)).count() > 0
+    }
+
+    /// Fails every target that has no problem of its own.
+    pub fn fail(&mut self, problem: &Problem) {
+        self.targets.iter_mut().filter(|place| place.problem.is_none()).for_each(|place| place.fail(problem.clone()));
+    }
+
+    /// Whether nothing may be removed here for now: a Secret that may replace a leftover is not in
+    /// place, or the spec is refused and so says nothing reliable.
+    pub fn is_frozen(&self) -> bool {
+        self.targets.iter().any(|place| {
+            let Some(problem) = place.problem.as_ref().filter(|_| !place.name.is_empty()) else { return false };
+            place.entry.expected_secret.is_some() || problem.reason == "InvalidSpec"
+        })
+    }
+}
+
+impl Place {
+    fn new(
+        position: usize,
+        target: &api::Target,
+        name: String,
+        wanted: &Template,
+        known: Option<&TargetStatus>,
+    ) -> Self {
+        let is_expected = !name.is_empty() && known.is_none_or(|known| known.expected_secret.is_some());
+        let entry = TargetStatus {
+            namespace: target.namespace.clone(),
+            api_url: target.api_url.clone(),
+            cluster_credentials_secret: target.cluster_credentials_secret.clone(),
+            expected_secret: is_expected.then(|| named(&name)),
+            ..known.cloned().unwrap_or_default()
+        };
+        let [labels, annotations] = [&wanted.labels, &wanted.annotations].map(|map| map.clone().unwrap_or_default());
+        Self { position, name, labels, annotations, entry, problem: None }
+    }
+
+    fn leftover(name: &str, entry: &TargetStatus) -> Self {
+        let (labels, annotations) = Default::default();
+        Self { position: usize::MAX, name: name.to_owned(), labels, annotations, entry: entry.clone(), problem: None }
+    }
+
+    /// Records that the Secret is in place.
+    pub fn delivered(&mut self) {
+        let filled = |map: &Strings| Some(map.clone()).filter(|map| !map.is_empty());
+        let (labels, annotations) = (filled(&self.labels), filled(&self.annotations));
+        self.entry.deployed_secret = Some(Template { labels, annotations, ..named(&self.name) });
+        self.entry.secret_name.clone_from(&self.name);
+    }
+
+    /// Records that nothing is left to do.
+    pub fn succeed(&mut self) {
+        self.entry.error.clear();
+        if self.entry.delivered().is_some() {
+            self.entry.expected_secret = None;
+        }
+    }
+
+    /// Records a problem, and puts the target in front of its message.
+    pub fn fail(&mut self, mut problem: Problem) {
+        let cluster = self.entry.api_url.parse().map(|url: common::endpoint::Endpoint| format!(" at {url}"));
+        let namespace = text::cut(&self.entry.namespace, 63).escape_debug().to_string();
+        problem.message = format!("target {namespace}{}: {problem}", cluster.unwrap_or_default());
+        self.entry.error = text::cut(&problem.message, 768).into_owned();
+        self.problem = Some(problem);
+    }
+}
+
+fn named(name: &str) -> Template {
+    Template { name: name.to_owned(), ..Template::default() }
+}
+
+#[cfg(test)]
+mod tests;

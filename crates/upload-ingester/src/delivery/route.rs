@@ -1,0 +1,105 @@
+//! By what right a RemoteSecret reaches a namespace. Nothing here does I/O.
+
+use common::endpoint::{self, Endpoint};
+use common::{Problem, key};
+
+/// What the admin has set.
+#[derive(Default)]
+pub struct Rules {
+    /// The controller's namespace, which may hold the store.
+    pub own_namespace: String,
+    /// The namespaces that it works in, or none for all.
+    pub watched: Vec<String>,
+    pub local_server: Option<Endpoint>,
+    /// The other clusters that a target may name.
+    pub allowed: Vec<Endpoint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// The RemoteSecret's own namespace, as the controller.
+    Home,
+    /// Another namespace, as the controller, with each verb checked against the tenant's grant.
+    Granted,
+    /// With the tenant's own kubeconfig, from this Secret.
+    Credentials { server: Endpoint, secret: String },
+}
+
+impl Rules {
+    /// One spelling for each cluster. The local one is the empty string.
+    pub fn cluster(&self, api_url: &str) -> String {
+        match api_url.parse::<Endpoint>() {
+            Ok(server) if Some(&server) == self.local_server.as_ref() => String::new(),
+            Ok(server) => server.to_string(),
+            Err(_) => api_url.trim().to_owned(),
+        }
+    }
+
+    /// The way from a RemoteSecret in `home` to `namespace` in `cluster`.
+    pub fn route(&self, home: &str, cluster: &str, namespace: &str, credentials: &str) -> Result<Route, Problem> {
+        let refuse = |reason, message: String| Err(Problem::await_edit(reason, message));
+        key::namespace(namespace).map_err(|cause| Problem::await_edit("InvalidSpec", cause))?;
+        let with = |server| Ok(Route::Credentials { server, secret: credentials.to_owned() });
+        if !cluster.is_empty() {
+            let server: Endpoint =
+                cluster.parse().map_err(|cause| Problem::await_edit("InvalidSpec", format!("apiUrl: {cause}")))?;
+            endpoint::check(&self.allowed, server.url())?;
+            if credentials.is_empty() {
+                return refuse("NoCredentials", format!("{server} needs a kubeconfig; set clusterCredentialsSecret"));
+            }
+            return with(server);
+        }
+        if namespace == home {
+            Ok(Route::Home)
+        } else if namespace == self.own_namespace {
+            refuse("TargetRefused", format!("namespace {namespace} is the controller's own; choose another target"))
+        } else if !credentials.is_empty() {
+            let unknown = "the controller did not find its cluster's address at start-up; restart it";
+            self.local_server.clone().map_or_else(|| refuse("NoCluster", unknown.to_owned()), with)
+        } else if self.watched.is_empty() || self.watched.iter().any(|watched| watched == namespace) {
+            Ok(Route::Granted)
+        } else {
+            let message =
+                format!("the controller does not work in {namespace}; have an admin add it to watchNamespaces");
+            refuse("TargetRefused", message)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_target_takes_the_first_way_that_fits() {
+        let rules = Rules {
+            own_namespace: "quintet".into(),
+            watched: vec!["home".into(), "next".into(), "quintet".into()],
+            local_server: "https://local.example".parse().ok(),
+            allowed: vec!["https://far.example".parse().unwrap()],
+        };
+        for (url, namespace, credentials, expected) in [
+            ("", "home", "", "home"),
+            ("https://LOCAL.example:443/", "home", "login", "home"),
+            ("", "next", "", "granted"),
+            ("", "unwatched", "login", "https://local.example"),
+            ("https://far.example/", "quintet", "login", "https://far.example"),
+            ("", "quintet", "", "TargetRefused"),
+            ("https://local.example", "quintet", "login", "TargetRefused"),
+            ("", "unwatched", "", "TargetRefused"),
+            ("https://far.example", "home", "", "NoCredentials"),
+            ("http://far.example", "home", "login", "EndpointNotAllowed"),
+            ("https://other.example", "home", "login", "EndpointNotAllowed"),
+            ("far.example", "home", "login", "InvalidSpec"),
+            ("", "../next", "", "InvalidSpec"),
+        ] {
+            let found = match rules.route("home", &rules.cluster(url), namespace, credentials) {
+                Ok(Route::Home) => "home".to_owned(),
+                Ok(Route::Granted) => "granted".to_owned(),
+                Ok(Route::Credentials { server, .. }) => server.to_string(),
+                Err(problem) => problem.reason.to_owned(),
+            };
+            assert_eq!(found, expected, "{url} {namespace} {credentials}");
+        }
+    }
+}

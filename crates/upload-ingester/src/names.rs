@@ -1,0 +1,69 @@
+//! The labels, annotations and finalizers that users and other tools rely on. Those under
+//! `appstudio.redhat.com` are remote-secret's, and keep their meaning.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+/// The label that makes a Secret an upload, with the value [`UPLOAD_VALUE`].
+pub const UPLOAD: &str = "appstudio.redhat.com/upload-secret";
+pub const UPLOAD_VALUE: &str = "remotesecret";
+/// On an upload: the RemoteSecret that it is for.
+pub const REMOTE_SECRET_NAME: &str = "appstudio.redhat.com/remotesecret-name";
+/// On an upload: the target of the RemoteSecret, if the upload creates that.
+pub const TARGET_NAMESPACE: &str = "appstudio.redhat.com/remotesecret-target-namespace";
+/// On an upload, with any value: merge into the stored data.
+pub const PARTIAL_UPDATE: &str = "appstudio.redhat.com/remotesecret-partial-update";
+/// On a partial upload: the keys to remove.
+pub const DELETED_KEYS: &str = "appstudio.redhat.com/remotesecret-deleted-keys";
+
+/// The label of a delivered Secret and a linked ServiceAccount.
+pub const LINKED: &str = "appstudio.redhat.com/linked-by-remote-secret";
+/// On the same objects: the RemoteSecrets that use them.
+pub const LINKED_BY: &str = "appstudio.redhat.com/linked-remote-secrets";
+/// On a delivered Secret and a managed ServiceAccount: the RemoteSecret that owns it.
+pub const MANAGED_BY: &str = "appstudio.redhat.com/managing-remote-secret";
+/// The label of the ServiceAccount whose permissions reach other namespaces.
+pub const AUTH_ACCOUNT: &str = "appstudio.redhat.com/remotesecret-auth-sa";
+/// On the Event of a failed clean-up: the target's `apiUrl`.
+pub const CLUSTER_URL: &str = "appstudio.redhat.com/object-cluster-url";
+
+/// Held until the stored data is deleted.
+pub const STORAGE_FINALIZER: &str = "appstudio.redhat.com/secret-storage";
+/// Held until the targets are cleaned up.
+pub const TARGETS_FINALIZER: &str = "appstudio.redhat.com/linked-objects";
+/// On a RemoteSecret, with the value `"true"`: its data and delivered objects outlive it.
+pub const RETAIN: &str = "quintet.dev/retain";
+
+/// The owner's kind in the mark of what is delivered.
+pub const KIND: &str = "RemoteSecret";
+
+/// The value of a label.
+pub fn label<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
+    metadata.labels.as_ref()?.get(name).map(String::as_str)
+}
+
+/// The value of an annotation.
+pub fn annotation<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
+    metadata.annotations.as_ref()?.get(name).map(String::as_str)
+}
+
+/// The items of a comma-separated annotation, trimmed, without the empty ones.
+pub fn items<'a>(metadata: &'a ObjectMeta, name: &str) -> impl Iterator<Item = &'a str> + use<'a> {
+    annotation(metadata, name).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_reads_the_same_however_it_is_spaced() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        for _ in 0..500 {
+            let wanted: Vec<_> = (0..rng.usize(..5)).map(|_| format!("k{}", rng.u8(..))).collect();
+            let mut filler = || ["", " ", "\r\n", ",", " , ", "\t"][rng.usize(..6)];
+            let text: String = wanted.iter().map(|item| format!("{}{item}{},", filler(), filler())).collect();
+            let metadata = ObjectMeta { annotations: Some([("x".into(), text)].into()), ..ObjectMeta::default() };
+            assert_eq!(items(&metadata, "x").collect::<Vec<_>>(), wanted);
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! The calls to Secrets Manager, with the SDK's types and errors left behind.
+//!
+//! The configuration is loaded at the first call, and again after AWS refused the credentials or a
+//! part was missing, so a rotated credentials file needs no restart.
+
+use std::collections::HashMap;
+use std::error::Error;
+
+use aws_sdk_secretsmanager::config::http::HttpResponse;
+use aws_sdk_secretsmanager::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_secretsmanager::primitives::Blob;
+use aws_sdk_secretsmanager::types::Tag;
+use common::http::Http;
+use common::{Key, Problem, lock};
+
+use crate::store::layout::AwsValue;
+
+/// The label of the version that readers get.
+pub const CURRENT: &str = "AWSCURRENT";
+const RECOVERY_DAYS: i64 = 30;
+const NOT_FOUND: Option<&str> = Some("ResourceNotFoundException");
+
+/// What a name holds.
+pub enum Found {
+    /// No secret, or one without a value.
+    Nothing,
+    WaitingForDeletion,
+    Version {
+        id: String,
+        labels: Vec<String>,
+        value: AwsValue,
+    },
+}
+
+/// A secret without its values.
+pub struct Description {
+    pub waits_for_deletion: bool,
+    labels: HashMap<String, Vec<String>>,
+}
+
+impl Description {
+    /// The version that has `label`.
+    pub fn version(&self, label: &str) -> Option<&str> {
+        self.labels.iter().find(|(_, labels)| labels.iter().any(|has| has == label)).map(|(id, _)| id.as_str())
+    }
+}
+
+/// The service.
+pub struct Client {
+    http: Http,
+    sdk: std::sync::Mutex<Option<aws_sdk_secretsmanager::Client>>,
+}
+
+impl Client {
+    pub fn new(http: Http) -> Self {
+        Self { http, sdk: Default::default() }
+    }
+
+    pub async fn get(&self, name: &str) -> Result<Found, Problem> {
+        const ACTION: &str = "GetSecretValue";
+        let call = self.sdk().await.get_secret_value().secret_id(name).version_stage(CURRENT);
+        let found = match Box::pin(call.send()).await {
+            Ok(found) => found,
+            Err(error) if error.code() == NOT_FOUND => return Ok(Found::Nothing),
+            Err(error) => {
+                // That code has other causes too, and only the wording of its message tells them apart.
+                if error.code() == Some("InvalidRequestException")
+                    && self.describe(name).await?.is_none_or(|secret| secret.waits_for_deletion)
+                {
+                    return Ok(Found::WaitingForDeletion);
+                }
+                return Err(self.failed(ACTION, name, &error));
+            }
+        };
+        let binary = found.secret_binary.map(|blob| AwsValue::Binary(blob.into_inner()));
+        let value = confirmed(ACTION, name, found.secret_string.map(AwsValue::Text).or(binary))?;
+        let id = confirmed(ACTION, name, found.version_id)?;
+        Ok(Found::Version { id, labels: found.version_stages.unwrap_or_default(), value })
+    }
+
+    pub async fn describe(&self, name: &str) -> Result<Option<Description>, Problem> {
+        const ACTION: &str = "DescribeSecret";
+        let secret = match Box::pin(self.sdk().await.describe_secret().secret_id(name).send()).await {
+            Err(error) if error.code() == NOT_FOUND => return Ok(None),
+            result => result.map_err(|error| self.failed(ACTION, name, &error))?,
+        };
+        confirmed(ACTION, name, secret.arn)?;
+        let labels = secret.version_ids_to_stages.unwrap_or_default();
+        Ok(Some(Description { waits_for_deletion: secret.deleted_date.is_some(), labels }))
+    }
+
+    /// Returns false if the name is taken. The tags are remote-secret's, which policies may rely on.
+    pub async fn create(&self, key: &Key, name: &str, value: &AwsValue, id: &str) -> Result<bool, Problem> {
+        const ACTION: &str = "CreateSecret";
+        let tag = |name, value| Tag::builder().key(name).value(value).build();
+        let call = self.sdk().await.create_secret().name(name).client_request_token(id);
+        let call = call.tags(tag("namespace", &key.namespace)).tags(tag("name", &key.name));
+        let call = match value {
+            AwsValue::Text(text) => call.secret_string(text),
+            AwsValue::Binary(bytes) => call.secret_binary(Blob::new(bytes.as_slice())),
+        };
+        match Box::pin(call.send()).await {
+            Ok(created) => confirmed(ACTION, name, created.arn).map(|_| true),
+            Err(error) if error.code() == Some("ResourceExistsException") => Ok(false),
+            Err(error) => Err(self.failed("CreateSecret and TagResource", name, &error)),
+        }
+    }
+
+    /// Returns the labels that the version has.
+    pub async fn add_version(
+        &self,
+        name: &str,
+        value: &AwsValue,
+        id: &str,
+        label: &str,
+    ) -> Result<Vec<String>, Problem> {
+        const ACTION: &str = "PutSecretValue";
+        let call = self.sdk().await.put_secret_value().secret_id(name).client_request_token(id).version_stages(label);
+        let call = match value {
+            AwsValue::Text(text) => call.secret_string(text),
+            AwsValue::Binary(bytes) => call.secret_binary(Blob::new(bytes.as_slice())),
+        };
+        let added = Box::pin(call.send()).await.map_err(|error| self.failed(ACTION, name, &error))?;
+        confirmed(ACTION, name, added.arn).map(|_| added.version_stages.unwrap_or_default())
+    }
+
+    /// Fails unless `from` is the version that has the label now.
+    pub async fn move_label(&self, name: &str, label: &str, from: Option<&str>, to: &str) -> Result<(), Problem> {
+        const ACTION: &str = "UpdateSecretVersionStage";
+        let call = self.sdk().await.update_secret_version_stage().secret_id(name).version_stage(label);
+        let call = call.set_remove_from_version_id(from.map(str::to_owned)).move_to_version_id(to);
+        let moved = Box::pin(call.send()).await.map_err(|error| self.failed(ACTION, name, &error))?;
+        confirmed(ACTION, name, moved.arn).map(drop)
+    }
+
+    pub async fn restore(&self, name: &str) -> Result<(), Problem> {
+        const ACTION: &str = "RestoreSecret";
+        let call = self.sdk().await.restore_secret().secret_id(name);
+        let restored = Box::pin(call.send()).await.map_err(|error| self.failed(ACTION, name, &error))?;
+        confirmed(ACTION, name, restored.arn).map(drop)
+    }
+
+    pub async fn delete(&self, name: &str, purge: bool) -> Result<(), Problem> {
+        const ACTION: &str = "DeleteSecret";
+        let call = self.sdk().await.delete_secret().secret_id(name);
+        let call =
+            if purge { call.force_delete_without_recovery(true) } else { call.recovery_window_in_days(RECOVERY_DAYS) };
+        match Box::pin(call.send()).await {
+            Ok(deleted) => confirmed(ACTION, name, deleted.arn.or(deleted.name)).map(drop),
+            Err(error) if error.code() == NOT_FOUND => Ok(()),
+            Err(error) => Err(self.failed(ACTION, name, &error)),
+        }
+    }
+
+    async fn sdk(&self) -> aws_sdk_secretsmanager::Client {
+        if let Some(sdk) = lock(&self.sdk).clone() {
+            return sdk;
+        }
+        let config = Box::pin(common::aws::loader(&self.http, "secrets-manager").load()).await;
+        lock(&self.sdk).get_or_insert_with(|| aws_sdk_secretsmanager::Client::new(&config)).clone()
+    }
+
+    fn failed<E>(&self, action: &str, name: &str, error: &SdkError<E, HttpResponse>) -> Problem
+    where
+        E: ProvideErrorMetadata + Error + 'static,
+    {
+        let problem = common::aws::problem(attempt(action, name), error);
+        if matches!(problem.reason, "Unauthorized" | "NoCredentials" | "AwsMisconfigured") {
+            *lock(&self.sdk) = None;
+        }
+        problem
+    }
+}
+
+fn attempt(action: &str, name: &str) -> String {
+    format!("call {action} for {name} in Secrets Manager")
+}
+
+/// The SDK takes any 200 with an empty body for a success, and an upload is deleted on the strength of one.
+fn confirmed<T>(action: &str, name: &str, field: Option<T>) -> Result<T, Problem> {
+    field.ok_or_else(|| {
+        let fix = "check AWS_ENDPOINT_URL and any proxy";
+        Problem::retry("BadReply", format!("cannot {}: the reply lacks its usual fields; {fix}", attempt(action, name)))
+    })
+}

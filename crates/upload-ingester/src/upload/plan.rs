@@ -1,0 +1,188 @@
+//! What an upload asks for, and whether it may. Nothing here does I/O.
+
+use common::secret::{self, Data, Mark};
+use common::{Key, Problem, key, text};
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::api::{MAX_KEYS, REFUSED_TYPES, RemoteSecret, SecretSpec, Spec, Target};
+use crate::names;
+
+/// One version of an upload, as its metadata shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pending {
+    pub key: Key,
+    pub uid: String,
+    pub version: u64,
+    /// The name of its RemoteSecret.
+    owner: String,
+}
+
+impl Pending {
+    /// `None` unless this Secret is an upload that waits. Nothing that was delivered is one.
+    pub fn of(metadata: &ObjectMeta) -> Option<Self> {
+        let waits = names::label(metadata, names::UPLOAD) == Some(names::UPLOAD_VALUE)
+            && metadata.deletion_timestamp.is_none()
+            && Mark::of(metadata).is_none()
+            && names::annotation(metadata, names::MANAGED_BY).is_none();
+        if !waits {
+            return None;
+        }
+        let uid = metadata.uid.clone().unwrap_or_default();
+        // An upload with an unusable name is queued like a nameless one, and rejected when it is read.
+        let named = named(metadata, names::REMOTE_SECRET_NAME).and_then(|name| key::name(name).ok());
+        let owner = named.unwrap_or_else(|| format!("generated-{}", &text::sha256_hex(uid.as_bytes())[..10]));
+        Some(Self { key: Key::of(metadata), uid, version: key::version(metadata), owner })
+    }
+
+    pub fn owner(&self) -> Key {
+        Key::new(&self.key.namespace, &self.owner)
+    }
+
+    pub fn is_for(&self, name: &str) -> bool {
+        self.owner == name
+    }
+
+    /// The identity that the store gets.
+    pub fn id(&self) -> String {
+        text::sha256_hex(format!("{}/{}", self.uid, self.version).as_bytes())
+    }
+
+    /// How this upload stands to the receipt of `resource`.
+    pub fn turn(&self, resource: Option<&RemoteSecret>) -> Turn {
+        let receipt = resource.and_then(|resource| {
+            let receipt = resource.status.as_ref()?.last_upload.as_ref()?;
+            (resource.metadata.uid.as_ref() == Some(&receipt.remote_secret_uid)).then_some(receipt)
+        });
+        let Some(receipt) = receipt else { return Turn::Due };
+        match receipt.resource_version.parse().unwrap_or(0) {
+            version if self.version == version && self.uid == receipt.uid => Turn::Stored,
+            version if self.version < version => Turn::Superseded(Problem::await_edit(
+                "Superseded",
+                format!(
+                    "upload {} is superseded: a later one was stored in RemoteSecret {}; delete it, or edit it to \
+                     apply it now",
+                    self.key,
+                    self.owner()
+                ),
+            )),
+            _ => Turn::Due,
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Turn {
+    Due,
+    /// Only its deletion is left to do.
+    Stored,
+    Superseded(Problem),
+}
+
+/// An upload that was read. It has no `Debug`, since it holds the values.
+pub struct Upload {
+    pub metadata: ObjectMeta,
+    pub data: Data,
+    type_: String,
+}
+
+impl From<Secret> for Upload {
+    fn from(secret: Secret) -> Self {
+        let type_ = secret::type_of(&secret).to_owned();
+        let data = secret.data.into_iter().flatten().map(|(name, value)| (name, value.0)).collect();
+        Self { metadata: secret.metadata, data, type_ }
+    }
+}
+
+impl Upload {
+    pub fn is_partial(&self) -> bool {
+        names::annotation(&self.metadata, names::PARTIAL_UPDATE).is_some()
+    }
+
+    /// The spec of the RemoteSecret that this upload would create.
+    pub fn new_spec(&self) -> Result<Spec, Problem> {
+        let target = named(&self.metadata, names::TARGET_NAMESPACE).map(key::namespace).transpose();
+        let target = target.map_err(|cause| invalid(format!("annotation {}: {cause}", names::TARGET_NAMESPACE)))?;
+        Ok(Spec {
+            secret: SecretSpec { type_: self.type_.clone(), ..SecretSpec::default() },
+            targets: target.into_iter().map(|namespace| Target { namespace, ..Target::default() }).collect(),
+        })
+    }
+
+    /// Checks the name of its RemoteSecret.
+    pub fn check_name(&self) -> Result<(), Problem> {
+        let name = named(&self.metadata, names::REMOTE_SECRET_NAME).map(key::name).transpose();
+        name.map(drop).map_err(|cause| invalid(format!("annotation {}: {cause}", names::REMOTE_SECRET_NAME)))
+    }
+
+    /// Checks a full upload, which needs nothing from the store.
+    pub fn check_full(&self, spec: &SecretSpec) -> Result<(), Problem> {
+        if REFUSED_TYPES.contains(&self.type_.as_str()) {
+            return Err(invalid(format!("a Secret of type {} cannot be uploaded; use another type", self.type_)));
+        }
+        if self.type_ != spec.type_or_default() {
+            return Err(invalid(format!(
+                "the type of upload secret and remote secret spec do not match, uploadSecret: {}, remoteSecret: {}; \
+                 recreate the upload with that type, or change spec.secret.type",
+                printable(&self.type_),
+                printable(spec.type_or_default())
+            )));
+        }
+        check_keys(spec, &self.data)
+    }
+
+    /// The result of a partial upload. Deletion wins over a value for the same key.
+    pub fn merge(&self, spec: &SecretSpec, stored: Option<&Data>) -> Result<Data, Problem> {
+        let mut data = stored.cloned().ok_or_else(|| {
+            invalid("the remote secret has no data for a partial upload to change; make a full upload first".to_owned())
+        })?;
+        data.extend(self.data.clone());
+        for deleted in names::items(&self.metadata, names::DELETED_KEYS) {
+            data.remove(deleted);
+        }
+        check_keys(spec, &data).map(|()| data)
+    }
+}
+
+/// Checks that `data` has the keys that the type and the spec demand, and not too many.
+pub fn check_keys(spec: &SecretSpec, data: &Data) -> Result<(), Problem> {
+    if data.len() > MAX_KEYS {
+        let count = data.len();
+        return Err(invalid(format!("the secret data has {count} keys, over the limit of {MAX_KEYS}; split it up")));
+    }
+    let by_type: &[&[&str]] = match spec.type_or_default() {
+        "kubernetes.io/dockercfg" => &[&[".dockercfg"]],
+        "kubernetes.io/dockerconfigjson" => &[&[".dockerconfigjson"]],
+        "kubernetes.io/basic-auth" => &[&["username", "password"]],
+        "kubernetes.io/ssh-auth" => &[&["ssh-privatekey"]],
+        "kubernetes.io/tls" => &[&["tls.crt"], &["tls.key"]],
+        _ => &[],
+    };
+    let by_spec = spec.keys.iter().map(|key| vec![key.name.as_str()]);
+    let missing: Vec<_> = (by_type.iter().map(|choices| choices.to_vec()).chain(by_spec))
+        .filter(|choices| !choices.iter().any(|name| data.contains_key(*name)))
+        .map(|choices| choices.join(" neither "))
+        .collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let missing = printable(&missing.join(", "));
+    Err(invalid(format!("the secret data does not contain the required keys: {missing}; upload them")))
+}
+
+fn invalid(message: String) -> Problem {
+    Problem::await_edit("InvalidUpload", message)
+}
+
+/// A user's text without quotes, as remote-secret's messages had it, but short and on one line.
+fn printable(text: &str) -> String {
+    text::cut(text, 400).escape_debug().to_string()
+}
+
+/// An annotation that holds a name, unless it is blank.
+fn named<'a>(metadata: &'a ObjectMeta, annotation: &str) -> Option<&'a str> {
+    names::annotation(metadata, annotation).map(str::trim).filter(|name| !name.is_empty())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,110 @@
+use serde_json::{Value, json};
+
+use super::*;
+
+fn metadata(extra: Value) -> ObjectMeta {
+    let mut metadata = json!({
+        "namespace": "ci", "name": "up", "uid": "u1", "resourceVersion": "20",
+        "labels": {names::UPLOAD: names::UPLOAD_VALUE},
+    });
+    metadata.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+    serde_json::from_value(metadata).unwrap()
+}
+
+fn data(keys: &[&str]) -> Data {
+    keys.iter().map(|key| ((*key).to_owned(), b"hunter2".to_vec())).collect()
+}
+
+fn upload(type_: &str, keys: &[&str], annotations: Value) -> Upload {
+    Upload { metadata: metadata(json!({"annotations": annotations})), data: data(keys), type_: type_.to_owned() }
+}
+
+fn spec(spec: Value) -> SecretSpec {
+    serde_json::from_value(spec).unwrap()
+}
+
+#[test]
+fn only_a_labelled_secret_that_is_neither_dying_nor_delivered_waits() {
+    assert!(Pending::of(&metadata(json!({}))).is_some());
+    for other in [
+        json!({"labels": {names::UPLOAD: "token"}}),
+        json!({"deletionTimestamp": "2020-01-01T00:00:00Z"}),
+        json!({"annotations": {"quintet.dev/owner": "ManagedToken/ci/x"}}),
+        json!({"annotations": {names::MANAGED_BY: "ci/x"}}),
+    ] {
+        assert_eq!(Pending::of(&metadata(other.clone())), None, "{other}");
+    }
+}
+
+#[test]
+fn a_generated_name_follows_the_uid_and_survives_edits() {
+    let owner = |extra| Pending::of(&metadata(extra)).unwrap().owner().name;
+    let generated = owner(json!({}));
+    assert!(generated.starts_with("generated-"));
+    assert_eq!(owner(json!({"resourceVersion": "21", "annotations": {names::REMOTE_SECRET_NAME: " "}})), generated);
+    assert_eq!(owner(json!({"annotations": {names::REMOTE_SECRET_NAME: "../db"}})), generated);
+    assert_ne!(owner(json!({"uid": "u2"})), generated);
+    assert_eq!(owner(json!({"annotations": {names::REMOTE_SECRET_NAME: "db\r\n"}})), "db");
+}
+
+#[test]
+fn the_receipt_decides_an_uploads_turn_unless_it_is_another_objects() {
+    let turn = |version: &str, receipt_for: &str| {
+        let receipt = json!({
+            "name": "up", "uid": "u1", "resourceVersion": version, "remoteSecretUid": receipt_for,
+            "storedAt": "2020-01-01T00:00:00Z",
+        });
+        let resource = json!({"metadata": {"uid": "r1"}, "spec": {"secret": {}}, "status": {"lastUpload": receipt}});
+        Pending::of(&metadata(json!({}))).unwrap().turn(Some(&serde_json::from_value(resource).unwrap()))
+    };
+    assert_eq!([turn("9", "r1"), turn("20", "r1"), turn("100", "r0")], [Turn::Due, Turn::Stored, Turn::Due]);
+    assert!(matches!(turn("100", "r1"), Turn::Superseded(_)));
+}
+
+#[test]
+fn a_full_upload_needs_the_type_and_the_keys() {
+    let many: Vec<_> = (0..=MAX_KEYS).map(|n| n.to_string()).collect();
+    let many: Vec<_> = many.iter().map(String::as_str).collect();
+    let (tls, basic) = ("kubernetes.io/tls", "kubernetes.io/basic-auth");
+    for (type_, keys, wanted, expected) in [
+        ("Opaque", &[][..], json!({}), ""),
+        ("Opaque", &many[1..], json!({}), ""),
+        (basic, &["password"], json!({"type": basic}), ""),
+        (tls, &["tls.crt"], json!({}), "do not match, uploadSecret: kubernetes.io/tls, remoteSecret: Opaque"),
+        (tls, &["tls.crt"], json!({"type": tls, "keys": [{"name": "ca"}]}), "required keys: tls.key, ca;"),
+        (basic, &[], json!({"type": basic}), "required keys: username neither password;"),
+        ("Opaque", &many, json!({}), "501 keys, over the limit"),
+        (REFUSED_TYPES[0], &["token"], json!({"type": REFUSED_TYPES[0]}), "cannot be uploaded"),
+    ] {
+        let message = upload(type_, keys, json!({})).check_full(&spec(wanted)).err().map(|problem| problem.message);
+        assert_eq!(message.is_none(), expected.is_empty(), "{message:?}");
+        assert!(message.is_none_or(|message| message.contains(expected) && !message.contains("hunter2")), "{expected}");
+    }
+}
+
+#[test]
+fn a_partial_upload_needs_data_and_cannot_remove_a_required_key() {
+    let partial = upload("Opaque", &["b"], json!({names::PARTIAL_UPDATE: "false", names::DELETED_KEYS: "a"}));
+    let refusal = |wanted, stored| partial.merge(&spec(wanted), stored).unwrap_err().message;
+    assert!(partial.is_partial());
+    assert!(refusal(json!({}), None).contains("make a full upload first"));
+    assert!(refusal(json!({"keys": [{"name": "a"}]}), Some(&data(&["a"]))).contains("required keys: a"));
+    assert_eq!(partial.merge(&spec(json!({})), Some(&Data::new())), Ok(data(&["b"])));
+}
+
+#[test]
+fn a_merge_sets_then_deletes_and_a_repeat_changes_nothing() {
+    const KEYS: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
+    let mut rng = fastrand::Rng::with_seed(2);
+    for _ in 0..500 {
+        let [old, set, deleted] = [(); 3].map(|()| KEYS.into_iter().filter(|_| rng.bool()).collect::<Vec<_>>());
+        let stored: Data = old.iter().map(|key| ((*key).to_owned(), b"old".to_vec())).collect();
+        let partial = upload("Opaque", &set, json!({names::DELETED_KEYS: deleted.join(" ,")}));
+        let merged = partial.merge(&SecretSpec::default(), Some(&stored)).unwrap();
+        for key in KEYS {
+            let expected = partial.data.get(key).or(stored.get(key)).filter(|_| !deleted.contains(&key));
+            assert_eq!(merged.get(key), expected);
+        }
+        assert_eq!(partial.merge(&SecretSpec::default(), Some(&merged)), Ok(merged));
+    }
+}

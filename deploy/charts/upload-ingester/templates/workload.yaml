@@ -1,0 +1,17 @@
+{{- define "upload-ingester.args" }}
+{{- include "quintet.leaseArgs" . }}
+{{- include "quintet.flag" (list "watch-namespace" .Values.watchNamespaces) }}
+{{- include "quintet.flag" (list "allow-endpoint" .Values.allowEndpoints) }}
+{{- include "quintet.flag" (list "resync" .Values.resync) }}
+{{- include "quintet.flag" (list "delete-rejected-after" .Values.deleteRejectedAfter) }}
+{{- include "quintet.flag" (list "store" .Values.store) }}
+{{- include "quintet.flag" (list "store-layout" .Values.storeLayout) }}
+{{- include "quintet.flag" (list "purge-on-delete" .Values.purgeOnDelete) }}
+{{- include "upload-ingester.stores.args" . }}
+{{- end }}
+
+{{- define "upload-ingester.env" }}{{ include "upload-ingester.stores.env" . }}{{ end }}
+{{- define "upload-ingester.volumes" }}{{ include "upload-ingester.stores.volumes" . }}{{ end }}
+{{- define "upload-ingester.volumeMounts" }}{{ include "upload-ingester.stores.volumeMounts" . }}{{ end }}
+
+{{- include "quintet.workload" . }}

@@ -1,0 +1,119 @@
+# Where uploaded data is kept: kubernetes (Secrets in the release's namespace), vault or aws.
+store: kubernetes
+
+# How vault and aws entries are written: plain, or encoded as remote-secret wrote them. Empty means plain.
+storeLayout: ""
+
+# Erase a deleted RemoteSecret's data at once, with no way to recover it.
+purgeOnDelete: false
+
+# How soon a change made directly in the store or in another cluster is noticed.
+resync: 1h
+
+# Delete an upload that has been invalid for this long, such as 7d. Empty means never.
+deleteRejectedAfter: ""
+
+# Work in these namespaces only, with Roles and no ClusterRole. Empty means all.
+watchNamespaces: []
+
+# The API servers of the other clusters that a target may name.
+allowEndpoints: []
+
+# For the vault store: see docs/upload-ingester-stores.md. Empty leaves the flag's default.
+vaultHost: ""
+# The mount of the KV version 2 engine; spi by default.
+vaultDataPathPrefix: ""
+vaultNamespace: ""
+# approle (the default), kubernetes or token-file.
+vaultAuthMethod: ""
+vaultAuthMount: ""
+# approle: a Secret with the keys role_id and secret_id, by default in the release's namespace.
+vaultApproleSecretName: ""
+vaultApproleSecretNamespace: ""
+# kubernetes: the role, and the audience of a token for Vault alone. With none, the Pod's own token is sent.
+vaultK8sRole: ""
+vaultK8sAudience: ""
+# token-file: a Secret with the key token, or the path of a file that something else provides.
+vaultTokenSecret: ""
+vaultTokenFilepath: ""
+
+# For the aws store. Each secret's name begins with instanceId, which may be empty.
+instanceId: spi-1
+awsRegion: ""
+awsEndpointUrl: ""
+# A Secret whose keys credentials and, optionally, config are the SDK's files. Not needed with a role.
+awsCredentialsSecret: ""
+
+# A ConfigMap with extra root certificates for outbound calls.
+caBundle:
+  configMap: ""
+  key: ca.crt
+
+# How long a standby waits for a silent leader.
+leaseDuration: 15s
+
+crds:
+  # The CRD upgrades with the chart and is kept on uninstall.
+  install: true
+
+# The rest is the same in every chart: `cargo xtask generate` writes it.
+
+image:
+  # Set this to where you pushed the image. The default names no registry that others could write to.
+  repository: localhost/quintet/upload-ingester
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # "sha256:..."; wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+nameOverride: ""
+fullnameOverride: ""
+replicaCount: 1
+
+# error, warn, info, debug or trace. No level logs a secret value.
+logLevel: info
+# json or text
+logFormat: json
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+rbac:
+  create: true
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+priorityClassName: ""
+
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# Helm passes this to every subchart. The chart reads nothing from it.
+global: {}
