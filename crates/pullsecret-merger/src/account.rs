@@ -1,0 +1,108 @@
+//! References to a copy in a ServiceAccount's `imagePullSecrets`.
+//!
+//! The list is atomic, so it is written whole, under a precondition. An annotation records which
+//! references were added and for which rule; no others are ever removed.
+
+use std::collections::BTreeMap;
+
+use common::key;
+use k8s_openapi::api::core::v1::ServiceAccount;
+use serde_json::{Value, json};
+
+/// A stored format: a JSON object from Secret names to rule names.
+const ADDED: &str = "quintet.dev/pull-secrets";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Account {
+    version: u64,
+    references: Vec<String>,
+    pub added: Vec<Reference>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reference {
+    pub secret: String,
+    pub rule: String,
+}
+
+/// One write to a ServiceAccount.
+#[derive(Debug, PartialEq)]
+pub struct Edit {
+    pub patch: Value,
+    pub adds: Vec<Reference>,
+    pub removes: Vec<Reference>,
+}
+
+impl Account {
+    pub fn of(account: &ServiceAccount) -> Self {
+        let record = account.metadata.annotations.as_ref().and_then(|annotations| annotations.get(ADDED));
+        let added: BTreeMap<String, String> =
+            record.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+        Self {
+            version: key::version(&account.metadata),
+            references: account.image_pull_secrets.iter().flatten().map(|reference| reference.name.clone()).collect(),
+            added: added.into_iter().map(|(secret, rule)| Reference { secret, rule }).collect(),
+        }
+    }
+
+    /// The write that adds `wanted` and removes the added references for which `stays` is false.
+    pub fn plan(&self, wanted: Vec<Reference>, stays: impl Fn(&Reference) -> bool) -> Option<Edit> {
+        let (mut added, removes): (Vec<_>, Vec<_>) = self.added.iter().cloned().partition(stays);
+        let mut references = self.references.clone();
+        references.retain(|name| removes.iter().all(|gone| gone.secret != *name));
+        let mut adds = Vec::new();
+        for reference in wanted {
+            if !references.contains(&reference.secret) {
+                references.push(reference.secret.clone());
+                adds.push(reference);
+            }
+        }
+        if adds.is_empty() && removes.is_empty() {
+            return None;
+        }
+        added.extend(adds.iter().cloned());
+        let record: BTreeMap<_, _> = added.iter().map(|reference| (&reference.secret, &reference.rule)).collect();
+        let record = (!record.is_empty()).then(|| json!(record).to_string());
+        let list: Vec<_> = references.iter().map(|name| json!({"name": name})).collect();
+        let metadata = json!({"resourceVersion": self.version.to_string(), "annotations": {ADDED: record}});
+        Some(Edit { patch: json!({"metadata": metadata, "imagePullSecrets": list}), adds, removes })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn account(references: &[&str], record: &str) -> Account {
+        let list: Vec<_> = references.iter().map(|name| json!({"name": name})).collect();
+        let metadata = json!({"resourceVersion": "7", "annotations": {ADDED: record}});
+        Account::of(&serde_json::from_value(json!({"metadata": metadata, "imagePullSecrets": list})).unwrap())
+    }
+
+    fn pull() -> Vec<Reference> {
+        vec![Reference { secret: "pull".into(), rule: "all".into() }]
+    }
+
+    #[test]
+    fn a_reference_is_added_behind_the_others_and_recorded() {
+        let metadata = json!({"resourceVersion": "7", "annotations": {ADDED: r#"{"pull":"all"}"#}});
+        let patch = json!({"metadata": metadata, "imagePullSecrets": [{"name": "theirs"}, {"name": "pull"}]});
+        for record in ["", "damaged", r#"{"pull":"all"}"#] {
+            assert_eq!(account(&["theirs"], record).plan(pull(), |_| true).unwrap().patch, patch);
+        }
+        assert_eq!(account(&["pull", "theirs"], r#"{"pull":"all"}"#).plan(pull(), |_| true), None);
+    }
+
+    #[test]
+    fn a_reference_that_was_already_there_is_neither_claimed_nor_removed() {
+        assert_eq!(account(&["pull"], "").plan(pull(), |_| true), None);
+        assert_eq!(account(&["pull"], "").plan(Vec::new(), |_| false), None);
+    }
+
+    #[test]
+    fn removing_the_last_reference_removes_the_record() {
+        let edit = account(&["a", "pull", "b"], r#"{"pull":"all"}"#).plan(Vec::new(), |_| false).unwrap();
+        assert_eq!(edit.patch["imagePullSecrets"], json!([{"name": "a"}, {"name": "b"}]));
+        assert_eq!(edit.patch["metadata"]["annotations"], json!({ADDED: null}));
+    }
+}

@@ -1,0 +1,106 @@
+//! One registry login, checked by the rules of the kubelet's `credentialprovider` package.
+
+use base64::Engine;
+use base64::alphabet::STANDARD;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+const MAX_SIZE: usize = 64 * 1024;
+const MAX_DEPTH: usize = 8;
+
+/// An entry that the kubelet can use, as compact JSON with all its fields. It has no `Debug`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Entry(String);
+
+impl TryFrom<String> for Entry {
+    type Error = &'static str;
+
+    fn try_from(json: String) -> Result<Self, Self::Error> {
+        Self::parse(&json)
+    }
+}
+
+impl Entry {
+    /// The error gives the cause and the fix.
+    pub fn parse(json: &str) -> Result<Self, &'static str> {
+        const TOO_DEEP: &str = "it nests more than 8 levels deep; remove the extra fields";
+        if json.len() > MAX_SIZE {
+            return Err("it is over 64 KiB; remove the extra fields");
+        }
+        let mut value: Value = serde_json::from_str(json)
+            .map_err(|_| "it nests too deep, or holds a broken number or escape; remove the extra fields")?;
+        if depth(&value) > MAX_DEPTH {
+            return Err(TOO_DEEP);
+        }
+        login(&value)?;
+        value.sort_all_objects();
+        Ok(Self(value.to_string()))
+    }
+
+    pub fn json(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether the kubelet would send the same user name and password for both.
+    pub fn same_login(&self, other: &Self) -> bool {
+        let login = |entry: &Self| serde_json::from_str(&entry.0).ok().map(|value| login(&value));
+        login(self) == login(other)
+    }
+}
+
+/// Go matches field names whatever their case, and folds the long s too.
+pub(super) fn is_named(name: &str, wanted: &str) -> bool {
+    name.replace('ſ', "s").eq_ignore_ascii_case(wanted)
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+fn login(entry: &Value) -> Result<(Vec<u8>, Vec<u8>), &'static str> {
+    let fields = entry.as_object().ok_or("it is not an object; give it a username and a password")?;
+    field(fields, "email")?;
+    let plain = (field(fields, "username")?.into(), field(fields, "password")?.into());
+    let (username, password) = match field(fields, "auth")? {
+        "" => plain,
+        auth => split_auth(auth)?,
+    };
+    let has_token = ["identitytoken", "registrytoken"].iter().any(|name| field(fields, name) != Ok(""));
+    match (username.is_empty(), password.is_empty()) {
+        (_, true) if has_token => {
+            Err("it holds only a token field, which the kubelet ignores; give it as the password")
+        }
+        (true, true) => Err("it holds no login, as when a credential helper keeps it; add a username and a password"),
+        _ => Ok((username, password)),
+    }
+}
+
+fn field<'a>(fields: &'a Map<String, Value>, wanted: &str) -> Result<&'a str, &'static str> {
+    let mut found = None;
+    for (_, value) in fields.iter().filter(|(name, value)| is_named(name, wanted) && !value.is_null()) {
+        let text = value.as_str().ok_or("its username, password, email or auth is not a string; put it in quotes")?;
+        // The kubelet would take the last, and sorting may change which that is.
+        if found.replace(text).is_some_and(|earlier| earlier != text) {
+            return Err("it spells a field in two ways, with different values; keep one");
+        }
+    }
+    Ok(found.unwrap_or_default())
+}
+
+fn split_auth(auth: &str) -> Result<(Vec<u8>, Vec<u8>), &'static str> {
+    let padding =
+        if auth.trim().ends_with('=') { DecodePaddingMode::RequireCanonical } else { DecodePaddingMode::RequireNone };
+    let config = GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true).with_decode_padding_mode(padding);
+    let decoded = GeneralPurpose::new(&STANDARD, config)
+        .decode(auth.replace(['\r', '\n'], ""))
+        .map_err(|_| "its auth is not base64; encode username:password")?;
+    let colon = decoded.iter().position(|&byte| byte == b':');
+    let colon = colon.ok_or("its auth holds no colon once decoded; encode username:password")?;
+    Ok((decoded[..colon].to_vec(), decoded[colon + 1..].to_vec()))
+}

@@ -1,0 +1,3 @@
+{{- if not .Values.targetSecret }}
+{{ include "quintet.crd" . }}
+{{- end }}

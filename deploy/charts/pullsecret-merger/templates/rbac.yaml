@@ -1,0 +1,63 @@
+{{- define "pullsecret-merger.clusterRules" }}
+- apiGroups: [images.banzaicloud.io]
+  resources: [imagepullsecrets]
+  verbs: [list, watch, patch]
+- apiGroups: [images.banzaicloud.io]
+  resources: [imagepullsecrets/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [namespaces, pods]
+  verbs: [list, watch]
+- apiGroups: [""]
+  resources: [serviceaccounts]
+  verbs: [list, watch, patch]
+{{- end }}
+
+{{- define "pullsecret-merger.eventRules" }}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{/* From (list NAMES VERBS). */}}
+{{- define "pullsecret-merger.secretRules" }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: {{ index . 0 | toJson }}
+  verbs: [{{ index . 1 }}]
+{{- end }}
+
+{{- if .Values.targetSecret }}
+
+{{- $sources := dict }}
+{{- range .Values.sourceSecrets }}
+{{- $source := regexSplit "[./]" . 2 }}
+{{- $_ := set $sources (first $source) (append (get $sources (first $source) | default list) (last $source)) }}
+{{- end }}
+{{- range $namespace, $names := $sources }}
+{{- $rules := include "pullsecret-merger.secretRules" (list (uniq $names) "get, list, watch") }}
+{{ include "quintet.role" (dict "root" $ "suffix" "sources" "rules" $rules "namespaces" (list $namespace)) }}
+{{- end }}
+
+{{- $target := regexSplit "[./]" .Values.targetSecret 2 }}
+{{- $rules := include "pullsecret-merger.secretRules" (list (rest $target) "get, list, watch, create, patch, delete") }}
+{{- $rules = print $rules (include "pullsecret-merger.eventRules" .) }}
+{{ include "quintet.role" (dict "root" $ "suffix" "target" "rules" $rules "namespaces" (initial $target)) }}
+
+{{- /* The controller derives the same name from the target. */}}
+{{- $state := printf "pullsecret-merger-%s" (printf "pullsecret-merger/%s" (join "/" $target) | sha256sum | trunc 16) }}
+{{- $rules = include "pullsecret-merger.secretRules" (list (list $state) "get, list, watch, create, patch") }}
+{{ include "quintet.role" (dict "root" $ "suffix" "state" "rules" $rules "namespaces" (list .Release.Namespace)) }}
+
+{{- else }}
+
+{{ include "quintet.role" (dict "root" $ "rules" (include "pullsecret-merger.clusterRules" .)) }}
+{{- /* Kubernetes keeps the Events of cluster-scoped objects in "default". */}}
+{{- $rules := include "pullsecret-merger.eventRules" . }}
+{{ include "quintet.role" (dict "root" $ "suffix" "events" "rules" $rules "namespaces" (list "default")) }}
+
+{{- end }}
+{{ include "quintet.leaseRole" . }}

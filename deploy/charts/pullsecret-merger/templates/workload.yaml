@@ -1,0 +1,18 @@
+{{- if ne (empty .Values.sourceSecrets) (empty .Values.targetSecret) }}
+{{- fail "set sourceSecrets and targetSecret together, or neither to follow ImagePullSecret resources" }}
+{{- end }}
+
+{{- define "pullsecret-merger.args" }}
+{{- include "quintet.leaseArgs" . }}
+{{- include "quintet.flag" (list "source-secret" .Values.sourceSecrets) }}
+{{- include "quintet.flag" (list "target-secret" .Values.targetSecret) }}
+{{- include "quintet.flag" (list "source-namespace" .Values.sourceNamespaces) }}
+{{- include "quintet.flag" (list "source-grace" .Values.sourceGrace) }}
+{{- include "quintet.flag" (list "periodic-reconcile-interval" .Values.periodicReconcileInterval) }}
+{{- end }}
+
+{{- define "pullsecret-merger.env" }}{{ end }}
+{{- define "pullsecret-merger.volumes" }}{{ end }}
+{{- define "pullsecret-merger.volumeMounts" }}{{ end }}
+
+{{- include "quintet.workload" . }}

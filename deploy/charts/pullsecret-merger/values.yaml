@@ -1,0 +1,87 @@
+# Set both to follow this one rule, with Roles on these names and no CRD. Leave both empty to follow
+# ImagePullSecret resources. Each is namespace/name, and an earlier source wins over a later one.
+sourceSecrets: []
+targetSecret: ""
+
+# The only namespaces that sources may be in. Empty allows all.
+sourceNamespaces: []
+
+# How long the entries of a deleted source stay.
+sourceGrace: 60s
+
+# How often the sources are read besides being watched, in seconds. 0 turns that off.
+periodicReconcileInterval: 300
+
+# A ConfigMap with extra root certificates for outbound calls.
+caBundle:
+  configMap: ""
+  key: ca.crt
+
+# How long a standby waits for a silent leader.
+leaseDuration: 15s
+
+crds:
+  # The CRD upgrades with the chart and is kept on uninstall.
+  install: true
+
+# The rest is the same in every chart: `cargo xtask generate` writes it.
+
+image:
+  # Set this to where you pushed the image. The default names no registry that others could write to.
+  repository: localhost/quintet/pullsecret-merger
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # "sha256:..."; wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+nameOverride: ""
+fullnameOverride: ""
+replicaCount: 1
+
+# error, warn, info, debug or trace. No level logs a secret value.
+logLevel: info
+# json or text
+logFormat: json
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+rbac:
+  create: true
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+priorityClassName: ""
+
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# Helm passes this to every subchart. The chart reads nothing from it.
+global: {}

@@ -1,0 +1,95 @@
+//! pullsecret-merger, end to end. Rules by flags share a control plane. A controller that follows
+//! `ImagePullSecret` resources works across its cluster, so each such test has one of its own and
+//! walks through many behaviours.
+
+mod accounts;
+mod aws;
+mod command;
+mod flags;
+mod ownership;
+mod renewal;
+mod rollout;
+mod selection;
+mod takeover;
+
+use std::collections::BTreeMap;
+
+use quintet_tests::{Api, Controller, Object, Value, World, api, json};
+
+const CHART: &str = "pullsecret-merger";
+const RULE: &str = "ImagePullSecret";
+const KEY: &str = ".dockerconfigjson";
+const DOCKER_TYPE: &str = "kubernetes.io/dockerconfigjson";
+const ECR_TYPE: &str = "banzaicloud.io/aws-ecr-login-config";
+
+/// Pairs of registry and password.
+type Logins<'a> = [(&'a str, &'a str)];
+
+fn config(logins: &Logins<'_>) -> String {
+    let entry = |password| json!({"password": password, "username": "u"});
+    let auths: BTreeMap<_, _> = logins.iter().map(|(registry, password)| (registry, entry(password))).collect();
+    json!({"auths": auths}).to_string()
+}
+
+fn typed(type_: &str, namespace: &str, name: &str, data: &[(&str, &str)]) -> Value {
+    let mut secret = api::secret(namespace, name, data);
+    secret["type"] = type_.into();
+    secret
+}
+
+fn docker_secret(namespace: &str, name: &str, logins: &Logins<'_>) -> Value {
+    typed(DOCKER_TYPE, namespace, name, &[(KEY, &config(logins))])
+}
+
+/// The password for each registry in a pull Secret.
+fn passwords(secret: &Value) -> BTreeMap<String, String> {
+    let config: Value = serde_json::from_str(&secret.value(KEY).unwrap_or_default()).unwrap_or_default();
+    let entries = config["auths"].as_object().into_iter().flatten();
+    entries.map(|(registry, entry)| (registry.clone(), entry.text("/password").to_owned())).collect()
+}
+
+fn holds(secret: &Value, logins: &Logins<'_>) -> bool {
+    passwords(secret) == logins.iter().map(|&(registry, password)| (registry.into(), password.into())).collect()
+}
+
+/// Waits until the Secret `pull` of a namespace holds exactly these logins.
+async fn wait_logins(api: &Api, namespace: &str, logins: &Logins<'_>) -> Value {
+    api.wait("Secret", namespace, "pull", |secret| holds(secret, logins)).await
+}
+
+/// Starts a controller that merges these Secrets of the system namespace into the tenant's `pull`.
+async fn start_by_flags(world: &World, sources: &[&str], mut values: Value) -> Controller {
+    values["sourceSecrets"] = sources.iter().map(|name| format!("{}/{name}", world.system)).collect();
+    values["targetSecret"] = format!("{}.pull", world.namespace).into();
+    world.start(CHART, values).await
+}
+
+/// A rule over Secrets of the system namespace. Its Secret is `pull` unless `target` says otherwise.
+fn rule(world: &World, name: &str, sources: &[&str], mut target: Value) -> Value {
+    let credentials: Vec<_> = sources.iter().map(|name| json!({"namespace": world.system, "name": name})).collect();
+    target.as_object_mut().unwrap().entry("secret").or_insert(json!({"name": "pull"}));
+    let spec = json!({"registry": {"credentials": credentials}, "target": target});
+    json!({"kind": RULE, "metadata": {"name": name}, "spec": spec})
+}
+
+async fn namespace(api: &Api, name: &str, labels: Value) {
+    api.apply(&json!({"kind": "Namespace", "metadata": {"name": name, "labels": labels}})).await;
+}
+
+/// Waits until a rule's current status lists exactly these namespaces, and returns the rule.
+async fn wait_managed(api: &Api, rule: &str, namespaces: &[&str]) -> Value {
+    let listed = |rule: &Value| rule.items("/status/managedNamespaces") == namespaces;
+    api.wait(RULE, "", rule, |rule| !rule.condition("Ready").is_null() && listed(rule)).await
+}
+
+/// The namespaces that have a Secret of this name.
+async fn holders(api: &Api, name: &str) -> Vec<String> {
+    let secrets = api.list("Secret", "").await;
+    secrets.iter().filter(|secret| secret.name() == name).map(|secret| secret.namespace().to_owned()).collect()
+}
+
+/// The state Secrets in the controller's namespace.
+async fn states(world: &World) -> Vec<Value> {
+    let secrets = world.api.list("Secret", &world.system).await.into_iter();
+    secrets.filter(|secret| secret.value("sources.json").is_some()).collect()
+}
