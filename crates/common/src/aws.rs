@@ -8,6 +8,7 @@ use std::fmt;
 use std::time::Duration;
 
 use aws_config::retry::RetryConfig;
+use aws_config::stalled_stream_protection::StalledStreamProtectionConfig;
 use aws_config::{BehaviorVersion, ConfigLoader};
 use aws_smithy_runtime_api::client::http::{HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn};
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
@@ -32,7 +33,9 @@ pub fn loader(http: &Http, service: &'static str) -> ConfigLoader {
         let patience = settings.connect_timeout().zip(settings.read_timeout()).map(|(a, b)| a.saturating_add(b));
         SharedHttpConnector::new(Connector { http: http.clone(), service, patience })
     });
-    let loader = aws_config::defaults(BehaviorVersion::latest());
+    // That protection would take a slow reply for a stalled upload, and end the call before its deadline.
+    let loader = aws_config::defaults(BehaviorVersion::latest())
+        .stalled_stream_protection(StalledStreamProtectionConfig::disabled());
     with_profile_files(loader).http_client(client).retry_config(RetryConfig::disabled())
 }
 
