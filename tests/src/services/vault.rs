@@ -21,9 +21,10 @@ pub struct Vault {
     /// What to give a controller: the relay's address.
     pub url: String,
     pub relay: Relay,
+    /// Where [`Vault::cli`] runs.
+    pub folder: PathBuf,
     direct: String,
     root_token: String,
-    folder: PathBuf,
     http: reqwest::Client,
     daemon: Daemon,
 }

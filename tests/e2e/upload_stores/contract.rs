@@ -1,0 +1,104 @@
+//! What every store promises, checked in the same way for all three.
+
+use futures::future::join_all;
+use quintet_tests::{World, e2e, json};
+
+use crate::store::Store;
+use crate::tenant::Remote;
+
+#[test]
+fn the_kubernetes_store_keeps_the_contract() {
+    e2e(async |world| contract(world, Store::Kubernetes).await);
+}
+
+#[test]
+fn vault_keeps_the_contract() {
+    e2e(async |world| contract(world, Store::vault(world).await).await);
+}
+
+#[test]
+fn secrets_manager_keeps_the_contract() {
+    e2e(async |world| contract(world, Store::aws(world).await).await);
+}
+
+async fn contract(world: &World, store: Store) {
+    store.start(world, json!({})).await;
+    any_bytes_come_back_unchanged(world).await;
+    the_largest_value_fits_and_more_is_invalid(world, &store).await;
+    concurrent_partial_updates_all_land(world).await;
+    only_a_change_makes_a_version(world, &store).await;
+    a_reused_name_starts_from_nothing(world, &store).await;
+    retained_data_outlives_its_remote_secret(world).await;
+}
+
+async fn any_bytes_come_back_unchanged(world: &World) {
+    // The longest name that Kubernetes allows, with an ending that looks like an ARN's.
+    let name = format!("{}.db-secret", "n".repeat(243));
+    let remote = Remote::create(world, &name).await;
+    let text = format!("\u{feff} \"{}\" \\ <é&\u{2028}> \0\r\n", world.marker());
+    remote.round_trip(&[("text", text.as_bytes()), ("empty", b""), (".json", b"{\"a\": 1}"), ("null", b"null")]).await;
+    remote.round_trip(&[("binary", &Vec::from_iter(0..=255)), ("empty", b"")]).await;
+    remote.round_trip(&[("bytes", b"eyJ1c2VyIjoiWW05aSJ9")]).await;
+    remote.round_trip(&[]).await;
+}
+
+async fn the_largest_value_fits_and_more_is_invalid(world: &World, store: &Store) {
+    let (remote, largest) = (Remote::create(world, "large").await, vec![b'x'; store.largest()]);
+    remote.round_trip(&[("k", &largest)]).await;
+    let before = store.versions(world, &remote).await;
+    let too_much = remote.upload_partial(&[("l", b"x")]).await;
+    too_much.waits_with("upload less").await;
+    assert_eq!(store.versions(world, &remote).await, before);
+    // Vault returns each of these as six bytes, which must not make the entry too large to read.
+    remote.round_trip(&[("k", &vec![b'<'; store.largest() / 2])]).await;
+    too_much.withdraw().await;
+}
+
+async fn concurrent_partial_updates_all_land(world: &World) {
+    let remote = Remote::create(world, "merged").await;
+    let value = world.marker();
+    let all = ["a", "b", "c", "d", "e", "f", "g", "h"].map(|key| (key, value.as_bytes()));
+    remote.round_trip(&all[..1]).await;
+    join_all(all[1..].chunks(1).map(async |one| remote.upload_partial(one).await.stored().await)).await;
+    remote.delivers(&all).await;
+}
+
+async fn only_a_change_makes_a_version(world: &World, store: &Store) {
+    let remote = Remote::create(world, "steady").await;
+    remote.round_trip(&[("a", b"1"), ("b", b"2")]).await;
+    let first = store.versions(world, &remote).await;
+    remote.round_trip(&[("a", b"1"), ("b", b"2")]).await;
+    remote.upload_partial(&[("b", b"2")]).await.stored().await;
+    assert_eq!(store.versions(world, &remote).await, first);
+    remote.round_trip(&[("a", b"other")]).await;
+    remote.round_trip(&[("a", b"1"), ("b", b"2")]).await;
+    assert_ne!(store.versions(world, &remote).await, first);
+}
+
+async fn a_reused_name_starts_from_nothing(world: &World, store: &Store) {
+    let remote = Remote::create(world, "reused").await;
+    // Three times, since a deletion meets what the last one left, and the data may be the same again.
+    for _ in 0..3 {
+        remote.round_trip(&[("old", b"1")]).await;
+        remote.recreate().await;
+        remote.awaits_data().await;
+        assert!(!store.versions(world, &remote).await.is_null(), "deleted data must stay recoverable");
+    }
+    let partial = remote.upload_partial(&[("more", b"2")]).await;
+    partial.waits_with("").await.withdraw().await;
+    remote.round_trip(&[("new", b"3")]).await;
+
+    let unused = Remote::create(world, "unused").await;
+    unused.awaits_data().await;
+    unused.delete().await;
+    assert!(store.versions(world, &unused).await.is_null());
+}
+
+async fn retained_data_outlives_its_remote_secret(world: &World) {
+    let remote = Remote::create(world, "retained").await;
+    remote.round_trip(&[("kept", b"1")]).await;
+    remote.annotate("quintet.dev/retain", "true").await;
+    remote.recreate().await;
+    remote.upload_partial(&[("more", b"2")]).await.stored().await;
+    remote.delivers(&[("kept", b"1"), ("more", b"2")]).await;
+}

@@ -1,0 +1,13 @@
+//! upload-ingester's stores, through the real controller: a real Vault, moto, and the cluster itself.
+//! Both outside stores allow only what `docs/upload-ingester-stores.md` says to allow.
+
+mod aws;
+mod contract;
+mod docs;
+mod layouts;
+mod outages;
+mod recovery;
+mod store;
+mod tenant;
+mod vault_logins;
+mod vault_mounts;
