@@ -1,0 +1,168 @@
+//! A CA, and signing with it. Every leaf gets a new P-256 key and never outlives its CA.
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod,
+    KeyPair, KeyUsagePurpose, SanType, SigningKey,
+};
+use time::OffsetDateTime;
+use x509_parser::prelude::{ParsedExtension, parse_x509_certificate};
+
+use crate::cert::{Cert, Time};
+use crate::name::{Name, Names};
+use crate::pair::Pair;
+
+const TEN_YEARS: i64 = 3653 * 24 * 3600;
+/// Certificates start this much early, for clients whose clocks are behind.
+const BACKDATE: i64 = 300;
+
+/// A certificate that may sign others, with its key and chain.
+#[derive(Clone, PartialEq)]
+pub struct Ca(Pair);
+
+impl Ca {
+    /// The error completes a sentence that begins with "the certificate".
+    pub fn new(pair: Pair) -> Result<Self, &'static str> {
+        let may_sign = pair.leaf.x509().is_some_and(|x509| {
+            x509.is_ca() && x509.key_usage().is_ok_and(|usage| usage.is_none_or(|usage| usage.value.key_cert_sign()))
+        });
+        if !may_sign {
+            return Err("is not a CA (it needs basicConstraints CA:TRUE and the key usage keyCertSign)");
+        }
+        let ca = Self(pair);
+        // Replicas that could not recognise their own leaves would replace them without end.
+        match ca.sign(&Names::new(), ca.cert().not_before, 1) {
+            Some(trial) if trial.issuer().is_some() => Ok(ca),
+            _ => Err("has a kind of key that cannot sign here (use RSA, P-256, P-384 or Ed25519)"),
+        }
+    }
+
+    pub fn generate(now: Time) -> Option<Self> {
+        let key = KeyPair::generate().ok()?;
+        let mut params = params(&format!("{}-ca@{now}", crate::NAME), now - BACKDATE, now + TEN_YEARS)?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let cert = Cert::from_der(params.self_signed(&key).ok()?.into())?;
+        Pair::new(cert, Vec::new(), key.into()).ok().map(Self)
+    }
+
+    pub fn pair(&self) -> &Pair {
+        &self.0
+    }
+
+    pub fn cert(&self) -> &Cert {
+        &self.0.leaf
+    }
+
+    /// When the first certificate of its chain expires.
+    pub fn not_after(&self) -> Time {
+        self.0.chain.iter().map(|cert| cert.not_after).fold(self.cert().not_after, Time::min)
+    }
+
+    /// A new key and leaf for `names`, followed by this CA's chain.
+    pub fn sign(&self, names: &Names, now: Time, lifetime: i64) -> Option<Pair> {
+        let not_before = (now - BACKDATE.min(lifetime / 10)).max(self.cert().not_before.min(now));
+        let mut leaf = params(crate::NAME, not_before, (now + lifetime).min(self.not_after()))?;
+        leaf.subject_alt_names = names.iter().map(alternative_name).collect::<Option<_>>()?;
+        leaf.is_ca = IsCa::ExplicitNoCa;
+        leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+
+        let x509 = self.cert().x509()?;
+        let mut issuer = CertificateParams::default();
+        for extension in x509.extensions() {
+            if let ParsedExtension::SubjectKeyIdentifier(id) = extension.parsed_extension() {
+                issuer.key_identifier_method = KeyIdMethod::PreSpecified(id.0.to_vec());
+                leaf.use_authority_key_identifier_extension = true;
+            }
+        }
+        let (key, ca_key) = (KeyPair::generate().ok()?, KeyPair::try_from(&*self.0.key).ok()?);
+        let draft = leaf.signed_by(&key, &Issuer::new(issuer, &ca_key)).ok()?;
+        let der = with_issuer_name(draft.der(), x509.subject.as_raw(), &ca_key)?;
+        Pair::new(Cert::from_der(der.into())?, self.0.certs(), key.into()).ok()
+    }
+}
+
+fn params(common_name: &str, not_before: Time, not_after: Time) -> Option<CertificateParams> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.not_before = OffsetDateTime::from_unix_timestamp(not_before).ok()?;
+    params.not_after = OffsetDateTime::from_unix_timestamp(not_after).ok()?;
+    Some(params)
+}
+
+fn alternative_name(name: &Name) -> Option<SanType> {
+    match name {
+        Name::Dns(text) => text.as_str().try_into().ok().map(SanType::DnsName),
+        Name::Ip(address) => Some(SanType::IpAddress(*address)),
+    }
+}
+
+/// `draft` signed again with `name`, byte for byte, as its issuer. rcgen keeps one value per attribute,
+/// so it cannot spell a name such as `DC=com, DC=example`, and clients would not find that CA.
+fn with_issuer_name(draft: &[u8], name: &[u8], key: &KeyPair) -> Option<Vec<u8>> {
+    const SEQUENCE: u8 = 0x30;
+    const BIT_STRING: u8 = 0x03;
+    let (_, x509) = parse_x509_certificate(draft).ok()?;
+    let (signed, placeholder) = (x509.tbs_certificate.as_ref(), x509.issuer.as_raw());
+    let fields = content(signed)?;
+    let at = fields.windows(placeholder.len()).position(|window| window == placeholder)?;
+    let body = element(SEQUENCE, &[&fields[..at], name, &fields[at + placeholder.len()..]]);
+    let rest = content(draft)?.get(signed.len()..)?;
+    let algorithm = rest.get(..2 + usize::from(*rest.get(1)?))?;
+    let signature = element(BIT_STRING, &[&[0], &key.sign(&body).ok()?]);
+    Some(element(SEQUENCE, &[&body, algorithm, &signature]))
+}
+
+/// What follows the tag and length of a DER element.
+fn content(element: &[u8]) -> Option<&[u8]> {
+    element.get(2 + usize::from(element.get(1)?.saturating_sub(0x80))..)
+}
+
+fn element(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
+    let content = parts.concat();
+    let digits: Vec<u8> = content.len().to_be_bytes().into_iter().skip_while(|digit| *digit == 0).collect();
+    match digits[..] {
+        [short @ ..0x80] => [&[tag, short], &content[..]].concat(),
+        _ => [&[tag, 0x80 | digits.len() as u8], &digits[..], &content[..]].concat(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{self, DAY, names};
+
+    #[test]
+    fn a_generated_ca_lasts_ten_years_and_signs_what_was_asked() {
+        let (ca, wanted) = (fixtures::ca(0), names("web.shop.svc,*.example.com,10.0.0.1,::1"));
+        assert_eq!(crate::cert::show(ca.not_after()), "1980-01-02T00:00:00Z");
+        assert!(Ca::new(ca.pair().clone()).is_ok());
+        let pair = ca.sign(&wanted, DAY, 90 * DAY).unwrap();
+        assert!(pair.issuer() == Some(ca.cert()) && !pair.leaf.is_signed_by(fixtures::ca(0).cert()));
+        assert_eq!((&pair.leaf.names, pair.leaf.not_before, pair.leaf.not_after), (&wanted, DAY - 300, 91 * DAY));
+    }
+
+    #[test]
+    fn a_leaf_never_outlives_its_ca() {
+        let ca = fixtures::ca(0);
+        assert_eq!(ca.sign(&names("web"), ca.not_after() - DAY, 90 * DAY).unwrap().leaf.not_after, ca.not_after());
+    }
+
+    #[test]
+    fn a_leaf_is_no_ca() {
+        assert!(Ca::new(fixtures::leaf(&fixtures::ca(0), "web", 0)).err().unwrap().starts_with("is not a CA"));
+    }
+
+    #[test]
+    fn leaves_of_any_size_verify() {
+        let (ca, mut rng) = (fixtures::ca(0), fastrand::Rng::with_seed(3));
+        for count in (1..=crate::name::MAX_NAMES).step_by(21) {
+            let label = "a".repeat(rng.usize(1..=60));
+            let wanted =
+                (0..count).map(|n| Name::parse(&format!("{label}{n}.{label}.{label}.{label}")).unwrap()).collect();
+            let pair = ca.sign(&wanted, 0, DAY).unwrap();
+            assert!(pair.issuer().is_some() && pair.leaf.names == wanted, "{count}");
+        }
+    }
+}

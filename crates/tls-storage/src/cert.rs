@@ -1,0 +1,155 @@
+//! Certificates, and the PEM text that holds them. Errors complete a sentence that begins with the
+//! name of the file or key, and never quote its content.
+
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
+
+use k8s_openapi::jiff::Timestamp;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use x509_parser::prelude::{GeneralName, X509Certificate, parse_x509_certificate};
+
+use crate::name::{Name, Names};
+
+/// The largest file or Secret value that is read. Three of them fit in a Secret.
+pub const MAX_BYTES: usize = 300 * 1024;
+/// The most certificates in one file. A system's whole trust store has about 150.
+pub const MAX_CERTS: usize = 400;
+
+/// Seconds since 1970, which is as fine as X.509 gets.
+pub type Time = i64;
+
+pub fn show(time: Time) -> String {
+    Timestamp::from_second(time).map_or_else(|_| "the end of time".to_owned(), |time| time.to_string())
+}
+
+/// A certificate that parses. Clones share it.
+#[derive(Clone)]
+pub struct Cert(Arc<Facts>);
+
+pub struct Facts {
+    pub der: CertificateDer<'static>,
+    /// SHA-256 of `der`, in hex.
+    pub fingerprint: String,
+    pub not_before: Time,
+    pub not_after: Time,
+    /// The subject's alternative names, without any that a client could not ask for.
+    pub names: Names,
+    subject: Vec<u8>,
+    issuer: Vec<u8>,
+    /// The fingerprint of a certificate whose signature was found on this one. One decision asks many times.
+    signer: OnceLock<String>,
+}
+
+impl std::ops::Deref for Cert {
+    type Target = Facts;
+
+    fn deref(&self) -> &Facts {
+        &self.0
+    }
+}
+
+impl PartialEq for Cert {
+    fn eq(&self, other: &Self) -> bool {
+        self.der == other.der
+    }
+}
+
+impl Cert {
+    pub fn from_der(der: CertificateDer<'static>) -> Option<Self> {
+        let ([], x509) = parse_x509_certificate(&der).ok()? else { return None };
+        let alternatives = x509.subject_alternative_name().ok()?;
+        let names = alternatives.iter().flat_map(|found| &found.value.general_names).filter_map(name).collect();
+        let (not_before, not_after) = (x509.validity.not_before.timestamp(), x509.validity.not_after.timestamp());
+        let (subject, issuer) = (x509.subject.as_raw().to_vec(), x509.issuer.as_raw().to_vec());
+        let (fingerprint, signer) = (common::text::sha256_hex(&der), OnceLock::new());
+        Some(Self(Arc::new(Facts { der, fingerprint, not_before, not_after, names, subject, issuer, signer })))
+    }
+
+    /// The fields that are needed too seldom to keep.
+    pub fn x509(&self) -> Option<X509Certificate<'_>> {
+        parse_x509_certificate(&self.der).ok().map(|(_, x509)| x509)
+    }
+
+    pub fn is_signed_by(&self, issuer: &Self) -> bool {
+        if self.issuer != issuer.subject {
+            return false;
+        }
+        if self.signer.get() == Some(&issuer.fingerprint) {
+            return true;
+        }
+        let both = self.x509().zip(issuer.x509());
+        let verifies = both.is_some_and(|(own, issuer)| own.verify_signature(Some(issuer.public_key())).is_ok());
+        if verifies {
+            self.signer.get_or_init(|| issuer.fingerprint.clone());
+        }
+        verifies
+    }
+
+    pub fn covers(&self, names: &Names) -> bool {
+        names.iter().all(|name| name.is_covered_by(&self.names))
+    }
+
+    pub fn has_expired(&self, now: Time) -> bool {
+        self.not_after <= now
+    }
+}
+
+fn name(general: &GeneralName<'_>) -> Option<Name> {
+    match *general {
+        GeneralName::DNSName(text) => Name::dns(text),
+        GeneralName::IPAddress(bytes) => {
+            let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+            v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok().map(Name::Ip)
+        }
+        _ => None,
+    }
+}
+
+/// PEM text without what editors add: another encoding, a byte-order mark, CRLF, indentation.
+pub fn clean(bytes: &[u8]) -> Result<String, &'static str> {
+    if bytes.len() > MAX_BYTES {
+        return Err("is over the limit of 300 KiB");
+    }
+    let text = common::text::decode(bytes).map_err(|_| "is not PEM text (convert DER with openssl)")?;
+    if text.trim().is_empty() {
+        return Err("is empty");
+    }
+    Ok(text.lines().flat_map(|line| [line.trim(), "\n"]).collect())
+}
+
+/// Reads one or more certificates.
+pub fn parse_all(bytes: &[u8]) -> Result<Vec<Cert>, &'static str> {
+    const DAMAGED: &str = "is truncated or damaged";
+    let text = clean(bytes)?;
+    let blocks = CertificateDer::pem_slice_iter(text.as_bytes()).take(MAX_CERTS + 1);
+    let blocks: Vec<_> = blocks.collect::<Result<_, _>>().map_err(|_| DAMAGED)?;
+    // A file that was cut inside a BEGIN line would otherwise pass for a shorter chain.
+    let ends_in_a_marker = |line: &str| line.starts_with('-') && !line.starts_with("-----END ");
+    match blocks.len() {
+        0 => Err("holds no PEM certificate"),
+        count if count > MAX_CERTS => Err("is over the limit of 400 certificates"),
+        _ if text.trim_end().lines().next_back().is_some_and(ends_in_a_marker) => Err(DAMAGED),
+        _ => blocks.into_iter().map(|der| Cert::from_der(der).ok_or("holds a certificate that is not X.509")).collect(),
+    }
+}
+
+pub fn to_pem(certs: &[Cert]) -> Vec<u8> {
+    certs.iter().flat_map(|cert| pem_block("CERTIFICATE", &cert.der)).collect()
+}
+
+pub fn pem_block(label: &str, der: &[u8]) -> Vec<u8> {
+    let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
+    pem::encode_config(&pem::Pem::new(label, der), config).into_bytes()
+}
+
+/// The certificates of all `lists`, each once, in order of first appearance.
+pub fn union(lists: &[&[Cert]]) -> Vec<Cert> {
+    let mut all = Vec::new();
+    for cert in lists.iter().copied().flatten() {
+        if !all.contains(cert) && all.len() < MAX_CERTS {
+            all.push(cert.clone());
+        }
+    }
+    all
+}

@@ -1,0 +1,109 @@
+//! How a pair and its notes are laid out in a Secret. This is a stored format.
+
+use common::Key;
+use common::secret::{self, Claim, Mark, Owner, Wanted, annotation, value};
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::jiff::Timestamp;
+
+use crate::cert::{Time, show};
+use crate::dynamiclistener::{self, STATIC};
+use crate::pair::{CA, CERT, KEY, Pair};
+use crate::plan::{Held, Notes, Reign, Stored};
+
+/// The signing CA's SHA-256 fingerprint, `@`, and the time from which it counts as the newest.
+pub const REIGN: &str = "quintet.dev/ca";
+const OLD_CAS_UNTIL: &str = "quintet.dev/old-cas-until";
+const NAMES_RESET_AT: &str = "quintet.dev/names-reset-at";
+
+/// What `secret` holds, and what is wrong with that. `local` stands in for a damaged `ca.crt`.
+pub fn read(secret: Option<&Secret>, local: Option<&Held>) -> (Stored, Option<String>) {
+    let Some(secret) = secret else { return (Stored::Absent, None) };
+    let notes = notes(secret);
+    let mut pair = match Pair::parse(value(secret, CERT), value(secret, KEY)) {
+        Ok(pair) => pair,
+        Err(damage) => return (Stored::Invalid { is_static: notes.is_static }, Some(damage)),
+    };
+    let damage = pair.read_trust(value(secret, CA), local.map(|local| &local.pair)).err();
+    // A Secret that only others have written, such as cert-manager's, gets no description.
+    let description = dynamiclistener::description(secret);
+    let is_foreign = description.is_empty() && Mark::of(&secret.metadata).is_none();
+    let tidy = damage.is_none() && (is_foreign || description == dynamiclistener::describe(&pair.leaf));
+    (Stored::Valid { held: Held { pair, notes }, tidy }, damage)
+}
+
+fn notes(secret: &Secret) -> Notes {
+    let time = |text: &str| text.parse().ok().map(Timestamp::as_second);
+    let reign = annotation(secret, REIGN).and_then(|text| text.split_once('@'));
+    Notes {
+        is_static: annotation(secret, STATIC) == Some("true"),
+        reign: reign.and_then(|(ca, since)| Some(Reign { fingerprint: ca.to_owned(), since: time(since)? })),
+        old_cas_until: annotation(secret, OLD_CAS_UNTIL).and_then(time),
+        names_reset_at: annotation(secret, NAMES_RESET_AT).and_then(time),
+    }
+}
+
+/// The wish that Secret `key` hold `pair`. Its owner is named after it, so that all replicas are one owner.
+pub fn holding(key: &Key, pair: &Pair, observed: Option<&Secret>) -> Wanted {
+    let data = pair.files().into_iter().map(|(name, content)| (name.to_owned(), content)).collect();
+    let mut wanted = Wanted::new(key.clone(), Owner::new(crate::NAME, key.clone()), Claim::ByFlag, data);
+    // A type cannot be changed, and any will do.
+    wanted.type_ = Some(observed.map_or("kubernetes.io/tls", secret::type_of).to_owned());
+    wanted
+}
+
+/// The wish that the serving Secret hold `held`, with nothing left that describes an earlier leaf.
+pub fn serving(key: &Key, held: &Held, observed: Option<&Secret>) -> Wanted {
+    let mut wanted = holding(key, &held.pair, observed);
+    let Notes { is_static, reign, old_cas_until, names_reset_at } = &held.notes;
+    let time = |time: &Option<Time>| time.map(|time| show(time.min(Timestamp::MAX.as_second())));
+    let notes = [
+        (STATIC, is_static.then(|| "true".to_owned())),
+        (REIGN, reign.as_ref().map(|reign| format!("{}@{}", reign.fingerprint, show(reign.since)))),
+        (OLD_CAS_UNTIL, time(old_cas_until)),
+        (NAMES_RESET_AT, time(names_reset_at)),
+    ];
+    wanted.annotations = dynamiclistener::describe(&held.pair.leaf);
+    wanted.annotations.extend(notes.into_iter().filter_map(|(name, text)| Some((name.to_owned(), text?))));
+    wanted.remove.annotations = observed.map(dynamiclistener::description).unwrap_or_default().into_keys().collect();
+    wanted.remove.annotations.extend([REIGN, OLD_CAS_UNTIL, NAMES_RESET_AT].map(str::to_owned));
+    wanted
+}
+
+#[cfg(test)]
+mod tests {
+    use common::secret::Step;
+
+    use super::*;
+    use crate::fixtures;
+
+    fn created(held: &Held) -> Secret {
+        match secret::plan(&serving(&Key::new("a", "b"), held, None), None) {
+            Ok(Step::Create { secret, .. }) => *secret,
+            _ => panic!("an absent Secret is created"),
+        }
+    }
+
+    #[test]
+    fn any_notes_read_back_as_written() {
+        let (pair, mut rng) = (fixtures::leaf(&fixtures::ca(0), "web,::1", 0), fastrand::Rng::with_seed(4));
+        for _ in 0..100 {
+            let mut time = || rng.bool().then(|| rng.i64(-1 << 30..1 << 36));
+            let reign = time().map(|since| Reign { fingerprint: "ab".repeat(32), since });
+            let notes = Notes { is_static: time().is_some(), reign, old_cas_until: time(), names_reset_at: time() };
+            let held = Held { pair: pair.clone(), notes };
+            let (stored, damage) = read(Some(&created(&held)), None);
+            assert!(matches!(stored, Stored::Valid { held: found, tidy: true } if found == held) && damage.is_none());
+        }
+    }
+
+    #[test]
+    fn a_damaged_ca_crt_does_not_cost_the_pair() {
+        let mut held = Held::from(fixtures::leaf(&fixtures::ca(0), "web", 0));
+        held.pair.trust = held.pair.chain.clone();
+        let mut secret = created(&held);
+        secret.data.as_mut().unwrap().get_mut(CA).unwrap().0.truncate(99);
+        let (stored, damage) = read(Some(&secret), Some(&held));
+        assert!(matches!(stored, Stored::Valid { held: found, tidy: false } if found == held));
+        assert_eq!(damage.unwrap(), "ca.crt is truncated or damaged");
+    }
+}

@@ -1,0 +1,25 @@
+{{- define "tls-storage.args" }}
+{{- $service := include "tls-storage.service" . }}
+{{- $qualified := printf "%s.%s" $service .Release.Namespace }}
+{{- $names := list $service $qualified (print $qualified ".svc") (print $qualified ".svc." .Values.clusterDomain) }}
+{{- include "quintet.flag" (list "secret" (include "tls-storage.secret" .)) }}
+{{- include "quintet.flag" (list "ca-secret" (include "tls-storage.caSecret" .)) }}
+{{- include "quintet.flag" (list "dir" "/var/run/tls") }}
+{{- include "quintet.flag" (list "san" (concat $names .Values.sans)) }}
+{{- include "quintet.flag" (list "lifetime" .Values.lifetime) }}
+{{- include "quintet.flag" (list "max-sans" .Values.maxSans) }}
+{{- include "quintet.flag" (list "inject-ca" .Values.injectCa) }}
+{{- end }}
+
+{{- define "tls-storage.env" }}{{ end }}
+
+{{- define "tls-storage.volumes" }}
+- name: tls
+  emptyDir: {medium: Memory, sizeLimit: 16Mi}
+{{- end }}
+
+{{- define "tls-storage.volumeMounts" }}
+- {name: tls, mountPath: /var/run/tls}
+{{- end }}
+
+{{- include "quintet.workload" . }}

@@ -1,0 +1,80 @@
+# The Service to issue for, in the release's namespace. Defaults to the release's name.
+service: ""
+clusterDomain: cluster.local
+# More DNS names or IP addresses, beside the Service's four.
+sans: []
+
+# The Secret for the certificate. Defaults to "<service>-tls".
+secret: ""
+# The Secret of the CA, which is created for ten years if absent. Defaults to "<service>-ca".
+caSecret: ""
+
+# How long each certificate lasts. It is renewed when a third is left.
+lifetime: 90d
+# The most names in the certificate.
+maxSans: 100
+
+# Webhook configurations whose caBundle is kept current: validating/NAME or mutating/NAME.
+injectCa: []
+
+# The rest is the same in every chart: `cargo xtask generate` writes it.
+
+image:
+  # Set this to where you pushed the image. The default names no registry that others could write to.
+  repository: localhost/quintet/tls-storage
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # "sha256:..."; wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+nameOverride: ""
+fullnameOverride: ""
+replicaCount: 1
+
+# error, warn, info, debug or trace. No level logs a secret value.
+logLevel: info
+# json or text
+logFormat: json
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+rbac:
+  create: true
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+priorityClassName: ""
+
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# Helm passes this to every subchart. The chart reads nothing from it.
+global: {}

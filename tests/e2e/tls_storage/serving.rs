@@ -1,0 +1,143 @@
+//! Real servers go through renewals under a client that reconnects constantly and verifies the chain.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use quintet_tests::controller::binary;
+use quintet_tests::daemon::{self, Daemon};
+use quintet_tests::pod::Pod;
+use quintet_tests::services::nginx::Nginx;
+use quintet_tests::{Launch, Object, api, e2e, e2e_alone, example, json, release, until};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_rustls::TlsConnector;
+
+use crate::support::*;
+
+/// It is renewed with eleven seconds to spare.
+const LIFETIME: &str = "--lifetime=30s";
+
+struct Client {
+    connector: TlsConnector,
+    port: u16,
+    /// Each leaf, in order of first appearance.
+    leaves: RefCell<Vec<CertificateDer<'static>>>,
+}
+
+impl Client {
+    fn new(ca: &str, port: u16) -> Self {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_slice(ca.as_bytes()).unwrap()).unwrap();
+        let builder = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+        let mut config =
+            builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
+        // A resumed session would show no certificate.
+        config.resumption = rustls::client::Resumption::disabled();
+        Self { connector: Arc::new(config).into(), port, leaves: RefCell::default() }
+    }
+
+    async fn call(&self, name: &str) -> std::io::Result<()> {
+        let socket = tokio::net::TcpStream::connect(("127.0.0.1", self.port)).await?;
+        let mut stream = self.connector.connect(name.to_owned().try_into().unwrap(), socket).await?;
+        let leaf = stream.get_ref().1.peer_certificates().unwrap()[0].clone();
+        if !self.leaves.borrow().contains(&leaf) {
+            self.leaves.borrow_mut().push(leaf);
+        }
+        stream.write_all(b"GET / HTTP/1.1\r\nhost: web\r\nconnection: close\r\n\r\n").await?;
+        let mut status = [0; 12];
+        stream.read_exact(&mut status).await?;
+        assert_eq!(&status, b"HTTP/1.1 200");
+        Ok(())
+    }
+
+    /// Runs `work`, and fails if any call fails meanwhile.
+    async fn calling(&self, name: &str, work: impl Future<Output = ()>) {
+        let calls = async {
+            loop {
+                self.call(name).await.expect("a verified handshake and a reply");
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        self.call(name).await.unwrap();
+        tokio::select! {
+            () = calls => {}
+            () = work => {}
+        }
+    }
+
+    async fn wait_renewals(&self, count: usize) {
+        for _ in 0..count {
+            let seen = self.leaves.borrow().len();
+            until("a renewal", async || self.leaves.borrow().len() > seen).await;
+        }
+    }
+
+    fn has_seen(&self, secret: &quintet_tests::Value) -> bool {
+        let leaf = CertificateDer::from_pem_slice(&secret.data()["tls.crt"]).unwrap();
+        self.leaves.borrow().last() == Some(&leaf)
+    }
+}
+
+#[test]
+fn nginx_from_the_example_goes_through_three_renewals_with_no_failed_handshake() {
+    Nginx::program();
+    e2e(async |world| {
+        let (ns, yaml) = (&world.system, example("tls-storage-nginx.yaml"));
+        world.api.apply_yaml(ns, &yaml).await;
+        let mut objects = api::documents(&yaml);
+        objects.iter_mut().for_each(|object| object["metadata"]["namespace"] = json!(ns));
+        release::wait_for_roles(&world.api, &release::user(ns, "web"), &objects).await;
+        until("three Pods to pass the restricted level", async || world.api.list("Pod", ns).await.len() == 3).await;
+        let mut sidecars = Vec::new();
+        for pod in world.api.list("Pod", ns).await {
+            // The harness supplies the ServiceAccount's files itself.
+            let spec =
+                &objects.iter().find(|object| object["kind"] == "Deployment").unwrap()["spec"]["template"]["spec"];
+            let pod = Pod { name: pod.name().to_owned(), ..Pod::new(ns, spec, "/initContainers/0") };
+            sidecars.push(release::launch(&world.cluster, "tls-storage", pod).await.arg(LIFETIME));
+        }
+        let sidecars: Vec<_> = sidecars.into_iter().map(|launch| world.spawn(launch)).collect();
+        sidecars[0].ready().await;
+
+        let config = world.api.get("ConfigMap", ns, "web-nginx").await.unwrap();
+        let nginx = Nginx::start(config.text("/data/nginx.conf"), &sidecars[0].launch().path("/")).await;
+        let client = Client::new(&read(&dir(&sidecars[0]), "ca.crt").unwrap(), nginx.port);
+        client.calling(&format!("web.{ns}.svc"), client.wait_renewals(3)).await;
+        agreed(world, &sidecars, |_| true).await;
+        assert!(sidecars[0].log().matches("sent SIGHUP").count() >= 3, "{}", nginx.log());
+        // They would go on renewing, which the final checks would take for unrest.
+        for sidecar in sidecars {
+            sidecar.stop().await;
+        }
+    });
+}
+
+#[test]
+fn the_library_example_goes_through_three_renewals_and_an_outage_with_no_failed_handshake() {
+    e2e_alone(async |world| {
+        let release =
+            world.install("tls-storage", json!({"secret": "https-example", "caSecret": "https-example-ca"})).await;
+        let (folder, port) = (daemon::scratch("https"), daemon::free_port());
+        let args =
+            vec![format!("--dir={}", folder.display()), format!("--listen=127.0.0.1:{port}"), LIFETIME.to_owned()];
+        let launch = Launch { program: binary("examples/https"), args, ..release.launch().await };
+        let server = Daemon::spawn(&mut launch.command(), &folder.join("log"));
+        server.wait_until("the example to serve", async || server.log().contains("serving https://")).await;
+        let client = Client::new(&read(&folder, "ca.crt").unwrap(), port);
+        until("the name that the program added", async || client.call("127.0.0.1").await.is_ok()).await;
+        assert!(client.call("intruder.example").await.unwrap_err().to_string().contains("not valid for name"));
+
+        let story = async {
+            client.wait_renewals(1).await;
+            world.cluster.stop_api_server();
+            client.wait_renewals(1).await;
+            tokio::join!(world.cluster.start_api_server(), client.wait_renewals(1));
+            let secret =
+                world.api.wait("Secret", &world.system, "https-example", |secret| client.has_seen(secret)).await;
+            assert_eq!(names(&secret), ["localhost"], "a client's name is never added");
+        };
+        client.calling("localhost", story).await;
+    });
+}
