@@ -1,1 +1,59 @@
-fn main() {}
+//! Quintet's automation, run as `cargo xtask`. It depends on no controller, so it compiles quickly.
+
+mod generate;
+mod shell;
+mod test;
+mod verbs;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+/// The five controllers.
+const CONTROLLERS: [&str; 5] =
+    ["token-refresher", "upload-ingester", "pullsecret-merger", "bridge-installation", "tls-storage"];
+
+const USAGE: &str = "\
+Usage: cargo xtask COMMAND
+
+  demo [--keep]                  show the five controllers at work on a local control plane
+  test                           formatting, lints, generated files, unit and end-to-end tests
+  e2e [FILTER]                   the end-to-end tests of one controller, or those whose name holds FILTER
+  e2e --faults [FILTER]          the whole fault sweep
+  generate [--check] [CHART]     write the CRDs and the shared parts of the charts";
+
+fn main() -> ExitCode {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    match run(&args.iter().map(String::as_str).collect::<Vec<_>>()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(args: &[&str]) -> Result<()> {
+    match args {
+        [] | ["help" | "--help" | "-h"] => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        ["demo", rest @ ..] => test::harness_program("demo", rest),
+        ["test"] => test::all(),
+        ["e2e", "--faults", rest @ ..] => test::harness_program("sweep", rest),
+        ["e2e"] => test::e2e(None),
+        ["e2e", filter] if !filter.starts_with('-') => test::e2e(Some(filter)),
+        ["generate", "--check", only @ ..] => generate::run(&chosen(only)?, true),
+        ["generate", only @ ..] => generate::run(&chosen(only)?, false),
+        _ => bail!("cannot make sense of `{}`\n\n{USAGE}", args.join(" ")),
+    }
+}
+
+/// The controllers named, or all of them.
+fn chosen<'a>(names: &[&'a str]) -> Result<Vec<&'a str>> {
+    if let Some(unknown) = names.iter().find(|name| !CONTROLLERS.contains(name)) {
+        bail!("there is no controller `{unknown}`; choose from {}", CONTROLLERS.join(", "));
+    }
+    Ok(if names.is_empty() { CONTROLLERS.to_vec() } else { names.to_vec() })
+}

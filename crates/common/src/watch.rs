@@ -22,7 +22,7 @@ use crate::{Key, Problem, Process, retry};
 
 const PAGE: u32 = 50;
 /// The server ends each watch after this many seconds. One that outlasts them has gone silent.
-const STREAM_SECONDS: std::ops::RangeInclusive<u32> = 60..=90;
+const STREAM_SECONDS: std::ops::RangeInclusive<u32> = 40..=55;
 const SILENCE_MARGIN: Duration = Duration::from_secs(10);
 /// Nothing works without its watches, so they back off less far than a pass does.
 const MAX_WAIT: Duration = Duration::from_secs(15);

@@ -1,0 +1,1 @@
+//! End-to-end tests of what all charts share.

@@ -1,0 +1,119 @@
+//! The API server's audit log: what each ServiceAccount asked for, and what it was told.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
+
+use crate::lock;
+
+/// Only ServiceAccounts are logged. Bodies are kept where no secret value may ever appear.
+pub(crate) const POLICY: &str = r#"
+apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+omitManagedFields: true
+rules:
+  - level: Request
+    userGroups: ["system:serviceaccounts"]
+    resources:
+      - {group: "", resources: [events]}
+      - {group: quintet.dev}
+      - {group: appstudio.redhat.com}
+      - {group: images.banzaicloud.io}
+  - level: Metadata
+    userGroups: ["system:serviceaccounts"]
+  - level: None
+"#;
+
+/// One request.
+#[derive(Debug)]
+pub struct Request {
+    pub user: String,
+    pub user_agent: String,
+    /// As in RBAC: `get`, `list`, `watch`, `create`, `patch` and so on.
+    pub verb: String,
+    pub group: String,
+    /// With its subresource, as in `managedtokens/status`.
+    pub resource: String,
+    pub namespace: String,
+    pub name: String,
+    pub uri: String,
+    pub code: u16,
+    /// The server's message, if it refused.
+    pub message: String,
+    /// The body, for Events and custom resources.
+    pub body: Value,
+}
+
+impl Request {
+    /// Whether this tried to change something, Leases and access reviews aside.
+    pub fn is_write(&self) -> bool {
+        !matches!(self.verb.as_str(), "get" | "list" | "watch")
+            && self.resource != "leases"
+            && self.group != "authorization.k8s.io"
+    }
+
+    /// Whether this was refused with 403 for any reason but a namespace that is being deleted.
+    pub fn is_forbidden(&self) -> bool {
+        self.code == 403 && !self.message.contains("because it is being terminated")
+    }
+
+    fn parse(event: &mut Value) -> Option<Self> {
+        // A watch is logged when it starts and again when it ends.
+        if event["verb"] == "watch" && event["stage"] != "ResponseStarted" {
+            return None;
+        }
+        let text = |pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
+        let resource = [text("/objectRef/resource"), text("/objectRef/subresource")].join("/");
+        Some(Self {
+            user: text("/user/username"),
+            user_agent: text("/userAgent"),
+            verb: text("/verb"),
+            group: text("/objectRef/apiGroup"),
+            resource: resource.trim_end_matches('/').to_owned(),
+            namespace: text("/objectRef/namespace"),
+            name: text("/objectRef/name"),
+            uri: text("/requestURI"),
+            message: text("/responseStatus/message"),
+            code: event["responseStatus"]["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(0),
+            body: event["requestObject"].take(),
+        })
+    }
+}
+
+impl std::fmt::Display for Request {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {} -> {} {}", self.verb, self.uri, self.code, self.message)
+    }
+}
+
+/// A reader that keeps up with the log.
+pub struct Audit {
+    path: PathBuf,
+    read: Mutex<(u64, Vec<Arc<Request>>)>,
+}
+
+impl Audit {
+    pub(crate) fn new(path: PathBuf) -> Self {
+        Self { path, read: Mutex::default() }
+    }
+
+    /// Every request of `user` so far, in order of completion.
+    pub fn requests(&self, user: &str) -> Vec<Arc<Request>> {
+        let (offset, requests) = &mut *lock(&self.read);
+        let mut new = Vec::new();
+        if let Ok(mut file) = File::open(&self.path) {
+            file.seek(SeekFrom::Start(*offset)).and_then(|_| file.read_to_end(&mut new)).unwrap();
+        }
+        for line in new.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n")) {
+            *offset += line.len() as u64;
+            // A server that is killed may leave half a line.
+            let event = serde_json::from_slice(line).ok();
+            requests.extend(event.and_then(|mut event| Request::parse(&mut event)).map(Arc::new));
+        }
+        requests.iter().filter(|request| request.user == user).cloned().collect()
+    }
+}

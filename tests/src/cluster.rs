@@ -1,0 +1,184 @@
+//! A real control plane on loopback: etcd, kube-apiserver and kube-controller-manager, with no node.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use crate::api::Api;
+use crate::audit::{self, Audit};
+use crate::daemon::{self, Daemon};
+use crate::pki::Ca;
+use crate::{lock, tools};
+
+/// Enough for namespaces, garbage collection, quotas and the admission of a Deployment's Pods.
+const CONTROLLERS: &str = "namespace,garbagecollector,serviceaccount,root-ca-cert-publisher,deployment,replicaset,\
+                           clusterrole-aggregation,resourcequota";
+
+/// A running control plane. Dropping it stops it.
+pub struct Cluster {
+    /// The API server, as `https://127.0.0.1:PORT`.
+    pub url: String,
+    /// Signs the API server's certificate, and is trusted for client certificates.
+    pub ca: Ca,
+    pub admin_token: String,
+    /// An admin's kubeconfig.
+    pub kubeconfig: PathBuf,
+    pub audit: Audit,
+    /// The charts whose first installation, which brings their CRD, is over.
+    pub(crate) charts: tokio::sync::Mutex<HashSet<String>>,
+    folder: PathBuf,
+    port: u16,
+    etcd_url: String,
+    controller_manager: Mutex<Option<Daemon>>,
+    api_server: Mutex<Option<Arc<Daemon>>>,
+    _etcd: Daemon,
+}
+
+impl Cluster {
+    /// The one that the tests of this process share.
+    pub async fn shared() -> Arc<Self> {
+        static SHARED: OnceCell<Arc<Cluster>> = OnceCell::const_new();
+        SHARED.get_or_init(Self::start).await.clone()
+    }
+
+    /// Starts a new one, installing its programs if need be.
+    pub async fn start() -> Arc<Self> {
+        let folder = daemon::scratch("cluster");
+        let [port, etcd_port, peer_port] = [(); 3].map(|()| daemon::free_port());
+        let [etcd_url, peer_url] = [etcd_port, peer_port].map(|port| format!("http://127.0.0.1:{port}"));
+        let mut etcd = program("etcd", &folder);
+        etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--logger=zap", "--log-level=warn"]);
+        etcd.args(["--quota-backend-bytes=8589934592", &format!("--initial-cluster=default={peer_url}")]);
+        etcd.args(["listen-client", "advertise-client"].map(|flag| format!("--{flag}-urls={etcd_url}")));
+        etcd.args(["listen-peer", "initial-advertise-peer"].map(|flag| format!("--{flag}-urls={peer_url}")));
+        let cluster = Self {
+            url: format!("https://127.0.0.1:{port}"),
+            ca: Ca::new("Quintet test cluster"),
+            admin_token: format!("{:032x}", fastrand::u128(..)),
+            kubeconfig: folder.join("kubeconfig"),
+            audit: Audit::new(folder.join("audit.log")),
+            charts: tokio::sync::Mutex::default(),
+            _etcd: Daemon::spawn(&mut etcd, &folder.join("etcd.log")),
+            controller_manager: Mutex::default(),
+            api_server: Mutex::default(),
+            folder,
+            port,
+            etcd_url,
+        };
+        cluster.write_files();
+        cluster.start_api_server().await;
+        cluster.start_controller_manager();
+        Arc::new(cluster)
+    }
+
+    fn write_files(&self) {
+        let (serving, signing) = (self.ca.loopback(), rcgen::KeyPair::generate().unwrap());
+        let files = [
+            ("ca.crt", self.ca.pem()),
+            ("tls.crt", serving.cert),
+            ("tls.key", serving.key),
+            ("accounts.key", signing.serialize_pem()),
+            ("accounts.pub", signing.public_key_pem()),
+            ("tokens.csv", format!("{},admin,admin,system:masters\n", self.admin_token)),
+            ("audit-policy.yaml", audit::POLICY.to_owned()),
+            ("kubeconfig", self.kubeconfig_for(&self.url, &self.admin_token, "default")),
+        ];
+        for (name, text) in files {
+            fs::write(self.folder.join(name), text).unwrap();
+        }
+    }
+
+    /// Starts the API server, or starts it again after [`Cluster::stop_api_server`], and waits for it.
+    pub async fn start_api_server(&self) {
+        let mut command = program("kube-apiserver", &self.folder);
+        command.args([format!("--etcd-servers={}", self.etcd_url), format!("--secure-port={}", self.port)]).args([
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.96.0.0/24",
+            "--tls-cert-file=tls.crt",
+            "--tls-private-key-file=tls.key",
+            "--client-ca-file=ca.crt",
+            "--token-auth-file=tokens.csv",
+            "--service-account-issuer=https://kubernetes.default.svc.cluster.local",
+            "--service-account-signing-key-file=accounts.key",
+            "--service-account-key-file=accounts.pub",
+            "--authorization-mode=RBAC",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            "--audit-policy-file=audit-policy.yaml",
+            "--audit-log-path=audit.log",
+            "--audit-log-maxsize=100000",
+            // Streaming lists need a newer etcd than conda-forge has.
+            "--feature-gates=WatchList=false",
+        ]);
+        let server = Arc::new(Daemon::spawn(&mut command, &self.folder.join("kube-apiserver.log")));
+        *lock(&self.api_server) = Some(server.clone());
+        let api = self.api();
+        server.wait_until("the API server", async || api.is_up().await).await;
+    }
+
+    /// Kills the API server. etcd keeps the data. Only for a cluster that a test has to itself.
+    pub fn stop_api_server(&self) {
+        lock(&self.api_server).take().inspect(|server| server.kill());
+    }
+
+    fn start_controller_manager(&self) {
+        let mut command = program("kube-controller-manager", &self.folder);
+        command.arg(format!("--controllers={CONTROLLERS}")).args([
+            "--kubeconfig=kubeconfig",
+            "--root-ca-file=ca.crt",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=2000",
+            "--kube-api-burst=2000",
+        ]);
+        *lock(&self.controller_manager) =
+            Some(Daemon::spawn(&mut command, &self.folder.join("controller-manager.log")));
+    }
+
+    /// An admin's client.
+    pub fn api(&self) -> Api {
+        Api::new(&self.url, &self.ca.pem(), &self.admin_token)
+    }
+
+    /// The text of a kubeconfig that trusts this cluster's CA, with everything inline.
+    pub fn kubeconfig_for(&self, server: &str, token: &str, namespace: &str) -> String {
+        let ca = crate::api::encode(self.ca.pem());
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "test",
+            "clusters": [{"name": "test", "cluster": {"server": server, "certificate-authority-data": ca}}],
+            "users": [{"name": "test", "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test", "namespace": namespace}}],
+        });
+        serde_yaml::to_string(&config).unwrap()
+    }
+
+    /// Runs `helm` as an admin. The error is all that it printed.
+    pub async fn helm(&self, args: &[&str]) -> Result<String, String> {
+        self.client_program("helm", args).await
+    }
+
+    /// Runs `kubectl` as an admin. The error is all that it printed.
+    pub async fn kubectl(&self, args: &[&str]) -> Result<String, String> {
+        self.client_program("kubectl", args).await
+    }
+
+    async fn client_program(&self, name: &str, args: &[&str]) -> Result<String, String> {
+        let mut command = program(name, crate::root());
+        command.args(args).env("KUBECONFIG", &self.kubeconfig).env("HOME", &self.folder);
+        daemon::output(command).await
+    }
+}
+
+/// A command that nothing in the user's environment can point at another cluster.
+fn program(name: &str, folder: &Path) -> Command {
+    let mut command = Command::new(tools::kubernetes(name));
+    // Collecting garbage less often makes these programs start in much less CPU time.
+    command.env_clear().env("GOGC", "400").current_dir(folder);
+    command
+}

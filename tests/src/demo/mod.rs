@@ -1,0 +1,35 @@
+//! The demo: each controller does its job, and then repairs what is taken from it.
+
+mod bridge_installation;
+mod pullsecret_merger;
+mod tls_storage;
+mod token_refresher;
+
+use std::time::Instant;
+
+use crate::World;
+
+/// Shows each controller in turn.
+pub async fn run(world: &World) {
+    token_refresher::run(world).await;
+    pullsecret_merger::run(world).await;
+    bridge_installation::run(world).await;
+    tls_storage::run(world).await;
+}
+
+/// Opens a controller's part of the demo.
+pub fn heading(controller: &str, job: &str) {
+    println!("\n{controller}: {job}");
+}
+
+/// Prints one fact. Never pass it a secret value.
+pub fn say(fact: impl std::fmt::Display) {
+    println!("  {fact}");
+}
+
+/// Does some damage and waits for its repair, both inside `work`, and prints how long that took.
+pub async fn repair(story: &str, work: impl Future<Output = ()>) {
+    let started = Instant::now();
+    work.await;
+    say(format_args!("{story} in {} ms", started.elapsed().as_millis()));
+}

@@ -1,0 +1,20 @@
+//! The scenarios of the sweep, by controller.
+
+mod bridge_installation;
+mod pullsecret_merger;
+mod tls_storage;
+mod token_refresher;
+mod upload_ingester;
+mod upload_stores;
+
+pub fn all() -> Vec<super::Scenario> {
+    [
+        token_refresher::all(),
+        upload_ingester::all(),
+        upload_stores::all(),
+        pullsecret_merger::all(),
+        bridge_installation::all(),
+        tls_storage::all(),
+    ]
+    .concat()
+}

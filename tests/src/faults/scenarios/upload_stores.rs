@@ -1,0 +1,7 @@
+//! Scenarios.
+
+use crate::faults::Scenario;
+
+pub fn all() -> Vec<Scenario> {
+    Vec::new()
+}

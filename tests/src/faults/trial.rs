@@ -1,0 +1,166 @@
+//! One run of one scenario, with at most one fault.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Scenario;
+use super::fault::{Blow, Fault, Point, Weather};
+use super::inventory::{self, Names};
+use super::proxy::{self, Injector};
+use crate::cluster::Cluster;
+use crate::daemon::Signal;
+use crate::wait::{self, PATIENCE};
+use crate::{Controller, Launch, Object, Release, World, json};
+
+/// A scenario's surroundings: a [`World`], which it dereferences to, and the proxies.
+pub struct Trial {
+    world: World,
+    injector: Arc<Injector>,
+}
+
+/// How an undisturbed run went.
+pub(super) struct Record {
+    pub points: Vec<Point>,
+    facts: String,
+    shapes: Vec<String>,
+}
+
+impl Deref for Trial {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        &self.world
+    }
+}
+
+impl Trial {
+    /// Puts a proxy in front of a store or an issuer at `url`, and returns the address to give the controller.
+    pub fn proxy(&self, service: &'static str, url: &str) -> String {
+        let proxy = proxy::start(self.injector.clone(), service, url, &self.cluster.ca.pem());
+        self.keep(proxy).url.clone()
+    }
+
+    /// Has `name`, which differs from run to run, compared as `word`.
+    pub fn alias(&self, name: &str, word: &str) {
+        self.injector.names.alias(name, word);
+    }
+
+    /// Starts a release's controller behind the proxy. It is restarted or replaced as the fault demands,
+    /// so wait for its effects, never for the process itself.
+    pub async fn run(&self, release: &Release) -> Controller {
+        self.run_prepared(release, |launch| launch).await
+    }
+
+    /// Like [`Trial::run`], where `prepare` may change each replica's launch or fill its folder.
+    pub async fn run_prepared(&self, release: &Release, prepare: impl Fn(Launch) -> Launch) -> Controller {
+        let server = self.proxy("kubernetes", &self.cluster.url);
+        let replica = async || {
+            let mut launch = prepare(release.launch().await.through(&server));
+            for arg in launch.args.iter_mut().filter(|arg| arg.starts_with("--lease-duration=")) {
+                "--lease-duration=6s".clone_into(arg);
+            }
+            self.spawn(launch)
+        };
+        let spare = match self.injector.fault {
+            Some(Fault::At(_, Blow::Pause | Blow::RollingRestart)) => Some(replica().await).inspect(Controller::kill),
+            Some(Fault::Throughout(Weather::TwoReplicas)) => Some(replica().await),
+            _ => None,
+        };
+        let victim = replica().await;
+        self.injector.victim.send_replace(Some((victim.clone(), spare)));
+        victim
+    }
+
+    /// Does `work` while the controller's watches are down. They then end with 410 Gone.
+    pub async fn unseen<T>(&self, work: impl Future<Output = T>) -> T {
+        self.injector.blind.send_replace(true);
+        let value = work.await;
+        self.injector.blind.send_replace(false);
+        value
+    }
+
+    async fn new(cluster: Arc<Cluster>, scenario: &Scenario, fault: Option<Fault>) -> Self {
+        let world = World::new(cluster, scenario.cluster_wide).await;
+        if scenario.cluster_wide {
+            // The rules of the run before this one would be served again.
+            for rule in world.api.list("ImagePullSecret", "").await {
+                world.api.patch("ImagePullSecret", "", rule.name(), &json!({"metadata": {"finalizers": null}})).await;
+                if rule["metadata"]["deletionTimestamp"].is_null() {
+                    world.api.delete("ImagePullSecret", "", rule.name()).await;
+                }
+            }
+        }
+        let names = Names::default();
+        names.alias(&world.namespace, "NS");
+        Self { injector: Arc::new(Injector::new(fault, names, world.marker())), world }
+    }
+
+    async fn play(&self, scenario: &Scenario) -> String {
+        let facts: Value = (scenario.play)(self).await;
+        self.injector.names.aliased(&facts.to_string())
+    }
+
+    async fn shapes(&self, scenario: &Scenario) -> Vec<String> {
+        inventory::shapes(self, &self.injector.names, scenario.cluster_wide).await
+    }
+
+    /// Runs a scenario with no fault.
+    pub(super) async fn record(cluster: Arc<Cluster>, scenario: &Scenario) -> Record {
+        let trial = Self::new(cluster, scenario, None).await;
+        let facts = trial.play(scenario).await;
+        // Longer than any delay by which a controller batches its status.
+        let window = std::time::Duration::from_millis(2500);
+        let shapes = wait::steady("the clean run to end", window, async || trial.shapes(scenario).await).await;
+        let points = trial.injector.points();
+        assert!(!points.is_empty(), "the scenario made no call through a proxy");
+        trial.finish().await;
+        Record { points, facts, shapes }
+    }
+
+    /// Runs a scenario with a fault, and panics unless it ends as `clean` did. Returns whether the fault
+    /// struck: a call that one run makes, such as a batched status, another may not need.
+    pub(super) async fn disturb(cluster: Arc<Cluster>, scenario: &Scenario, fault: Fault, clean: &Record) -> bool {
+        let pauses = matches!(fault, Fault::At(_, Blow::Pause));
+        let trial = Self::new(cluster, scenario, Some(fault)).await;
+        assert_eq!(trial.play(scenario).await, clean.facts, "the run ended with other facts than the clean one");
+        trial.converge(scenario, clean).await;
+        trial.settle().await;
+        if pauses && trial.injector.has_struck() {
+            trial.wake_victim(scenario, clean).await;
+        }
+        trial.converge(scenario, clean).await;
+        trial.check_safety().await;
+        trial.injector.has_struck()
+    }
+
+    async fn converge(&self, scenario: &Scenario, clean: &Record) {
+        wait::poll("the objects of the clean run", PATIENCE, async || {
+            let shapes = self.shapes(scenario).await;
+            let only = |these: &[String], those: &[String]| {
+                these.iter().filter(|line| !those.contains(line)).cloned().collect::<Vec<_>>().join("\n  ")
+            };
+            if shapes == clean.shapes {
+                return Ok(());
+            }
+            Err(format!(
+                "\nmissing:\n  {}\nunexpected:\n  {}",
+                only(&clean.shapes, &shapes),
+                only(&shapes, &clean.shapes)
+            ))
+        })
+        .await;
+    }
+
+    async fn wake_victim(&self, scenario: &Scenario, clean: &Record) {
+        // The pause may have struck only a moment ago.
+        self.converge(scenario, clean).await;
+        let before = inventory::versions(self).await;
+        let (victim, _) = self.injector.victim.borrow().clone().unwrap();
+        victim.signal(Signal::CONT);
+        victim.ready().await;
+        self.settle().await;
+        assert_eq!(inventory::versions(self).await, before, "a replica that woke up overwrote something");
+    }
+}

@@ -1,0 +1,45 @@
+//! Waiting for conditions. The deadline only bounds a failing test: it measures nothing.
+
+use std::time::{Duration, Instant};
+
+/// How long a condition may take on a badly overloaded machine.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `probe` gives a value, or fails with what it said last.
+pub async fn poll<T>(what: &str, patience: Duration, mut probe: impl AsyncFnMut() -> Result<T, String>) -> T {
+    let started = Instant::now();
+    loop {
+        match probe().await {
+            Ok(value) => return value,
+            Err(last) if started.elapsed() > patience => panic!("gave up waiting for {what}{last}"),
+            Err(_) => {}
+        }
+        let pause = (started.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(150));
+        tokio::time::sleep(pause).await;
+    }
+}
+
+/// Polls until `probe` gives a value.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    poll(what, PATIENCE, async || probe().await.ok_or_else(String::new)).await
+}
+
+/// Polls until `probe` is true.
+pub async fn until(what: &str, mut probe: impl AsyncFnMut() -> bool) {
+    eventually(what, async || probe().await.then_some(())).await;
+}
+
+/// Polls until `probe` has given one value for all of `window`, and returns it. This is the only way
+/// to see that something has stopped happening.
+pub async fn steady<T: PartialEq>(what: &str, window: Duration, mut probe: impl AsyncFnMut() -> T) -> T {
+    let mut last = (probe().await, Instant::now());
+    until(what, async || {
+        let value = probe().await;
+        if value != last.0 {
+            last = (value, Instant::now());
+        }
+        last.1.elapsed() >= window
+    })
+    .await;
+    last.0
+}
