@@ -5,14 +5,25 @@ use std::sync::Arc;
 use axum::Router;
 use http::{HeaderMap, StatusCode};
 use quintet_tests::doubles::ecr::{Call, Ecr};
-use quintet_tests::e2e;
 use quintet_tests::server::Server;
-use quintet_tests::services::moto::Moto;
+use quintet_tests::services::moto::{self, Moto};
+use quintet_tests::{e2e, pki, until};
 
 use super::*;
 
 pub async fn start_aws(world: &World) -> (Arc<Moto>, Arc<Ecr>) {
     let moto = world.keep(Moto::start(&world.planted).await);
+    // moto loads a service on its first call, which on a busy machine outlasts the SDK's patience.
+    for (service, target, body) in [
+        ("ecr", "AmazonEC2ContainerRegistry_V20150921.GetAuthorizationToken", "{}"),
+        ("sts", "", "Action=GetCallerIdentity&Version=2011-06-15"),
+    ] {
+        let scope = format!("AWS4-HMAC-SHA256 Credential=admin/20260101/us-east-1/{service}/aws4_request, ");
+        let format = if target.is_empty() { "x-www-form-urlencoded" } else { "x-amz-json-1.1" };
+        let request = pki::client("").post(moto::shared().await).header("authorization", scope).body(body);
+        let request = request.header("x-amz-target", target).header("content-type", format!("application/{format}"));
+        request.send().await.unwrap().error_for_status().unwrap();
+    }
     let ecr = Ecr::start(world, Some(&moto));
     (moto, ecr)
 }
@@ -127,5 +138,32 @@ fn the_controllers_pod_identity_serves_its_own_namespace_only() {
         let env =
             [("AWS_CONTAINER_CREDENTIALS_FULL_URI", &*agent.url), ("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", &*file)];
         assert!(use_own_identity(world, &moto, &ecr, &env).await.iter().all(|call| call.key_id == key.id));
+    });
+}
+
+#[test]
+fn a_renewal_that_hangs_holds_up_no_other_source() {
+    e2e(async |world| {
+        let (api, system, (moto, ecr)) = (&world.api, &world.system, start_aws(world).await);
+        let login = || {
+            let key = moto.new_key();
+            source(system, "eu-west-1", &[("accessKeyID", &key.id), ("secretKey", &key.secret)])
+        };
+        api.apply(&login()).await;
+        api.apply(&docker_secret(system, "hub", &[("hub.io", "1")])).await;
+        let controller = start_by_flags(world, &["eu-west-1", "hub"], json!({"extraEnv": ecr.env()})).await;
+        api.wait("Secret", &world.namespace, "pull", |_| true).await;
+
+        let hang = moto.relay.hold("GetAuthorizationToken");
+        api.apply(&login()).await;
+        hang.met().await;
+        api.apply(&docker_secret(system, "hub", &[("hub.io", "2")])).await;
+        let copy = api.wait("Secret", &world.namespace, "pull", |copy| passwords(copy)["hub.io"] == "2").await;
+        assert_eq!(passwords(&copy).len(), 2);
+        assert!(!controller.log().contains("Unreachable"), "the change waited until the call gave up");
+        let saved = states(world).await;
+        drop(hang);
+        until("the second token to be saved", async || states(world).await != saved).await;
+        assert_eq!(ecr.calls().len(), 2);
     });
 }

@@ -8,6 +8,7 @@ mod command;
 mod flags;
 mod ownership;
 mod renewal;
+mod replicas;
 mod rollout;
 mod selection;
 mod takeover;

@@ -34,8 +34,9 @@ async fn serve_around_obstacles(world: &World) {
     api.create(&foreign("vacated")).await;
     let target = json!({"namespaces": {"labels": [{"matchLabels": {"pull": "yes"}}]}, "serviceAccounts": ["default"]});
     api.apply(&rule(world, "first", &["hub"], target)).await;
+    let conflicts = ["invited Conflict", "taken Conflict", "vacated Conflict"];
+    api.wait(RULE, "", "first", |rule| failing(rule) == conflicts).await;
     let first = wait_managed(api, "first", &["free"]).await;
-    assert_eq!(failing(&first), ["invited Conflict", "taken Conflict", "vacated Conflict"]);
     assert_eq!(
         (first.text("/status/status"), first.text("/status/reason")),
         ("Failed", "some secrets failed to reconcile")

@@ -5,6 +5,7 @@ mod copy;
 mod report;
 mod rule;
 mod sources;
+mod tokens;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -27,8 +28,8 @@ pub struct Run {
     /// `None` until the state Secret has been read, or a source has resolved.
     state: RefCell<Option<State>>,
     findings: RefCell<Option<Findings>>,
-    /// ECR calls that failed, by source.
-    setbacks: RefCell<BTreeMap<Key, sources::Setback>>,
+    /// ECR calls that are under way or have failed, by source.
+    efforts: RefCell<BTreeMap<Key, tokens::Effort>>,
     failures: Cell<u32>,
     /// The status last written, with the resourceVersion that resulted.
     reported: RefCell<Option<(u64, Status)>>,
@@ -65,7 +66,7 @@ impl Controller {
 
     async fn pass(&self, job: Job) -> Outcome {
         match &job {
-            // Boxed, or every pass would be as large as a call to AWS.
+            // Boxed, or each pass over a copy would take as much memory as these.
             Job::Rule(name) => Box::pin(self.rule_pass(name)).await,
             Job::Copy(key) => self.copy_pass(key).await,
             Job::Account(key) => self.account_pass(key).await,

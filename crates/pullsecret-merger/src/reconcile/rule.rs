@@ -177,6 +177,7 @@ impl Controller {
     async fn retire(&self, run: &Run, rule: Rule, stored: Option<&Stored>) -> Outcome {
         let rule = Rc::new(rule);
         run.state.take();
+        run.efforts.take();
         run.findings.replace(Some(Findings { generation: rule.generation, ..Findings::default() }));
         self.readers.set(&Key::new("", rule.name()), Vec::new());
         self.publish(run, &rule, None, true);

@@ -1,37 +1,17 @@
-//! Reading a rule's sources, all at once, and asking ECR only when a token is due.
+//! Reading a rule's sources, all at once, and refusing those that it may not use.
 
-use common::{Key, Problem, Remedy, retry, secret};
+use common::{Key, Problem, Remedy, secret};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
-use tokio::time::Instant;
 
 use super::Run;
 use crate::api::KIND;
 use crate::controller::Controller;
-use crate::docker::Config;
-use crate::ecr::{self, Login};
 use crate::plan::Holder;
 use crate::rule::Rule;
 use crate::source::{self, Source};
-use crate::state::{self, Reading, Record, State, Token, Verdict};
-
-/// A failed ECR call. It keeps its own schedule, so that other sources' changes neither wait for
-/// another attempt nor hasten it.
-#[derive(Clone)]
-pub struct Setback {
-    request: String,
-    failures: u32,
-    retry_at: Instant,
-    problem: Problem,
-}
-
-impl Setback {
-    fn reading(&self) -> Reading {
-        let wait = self.retry_at.saturating_duration_since(Instant::now());
-        Reading::Unusable(self.problem.clone().with_remedy(Remedy::RetryIn(wait)))
-    }
-}
+use crate::state::{self, Reading, Record, State, Verdict};
 
 impl Controller {
     /// The new state, and a verdict for each source in the rule's order. `now` is the pass's start.
@@ -42,7 +22,7 @@ impl Controller {
         old: Option<&State>,
         now: Timestamp,
     ) -> (State, Vec<Verdict>) {
-        run.setbacks.borrow_mut().retain(|source, _| rule.sources.contains(source));
+        run.efforts.borrow_mut().retain(|source, _| rule.sources.contains(source));
         let settled = rule.sources.iter().map(async |source| {
             let record = old.and_then(|state| state.get(&source.to_string()));
             let reading = self.read_source(run, rule, source, record).await;
@@ -79,36 +59,8 @@ impl Controller {
                 "has no keys, and the controller lends its own AWS identity only to sources in its own namespace; \
                  add accessKeyID and secretKey, or move it there",
             ),
-            Ok(Source::Ecr(login)) => self.exchange(run, key, &login, login.digest(&rule.refresh), record).await,
+            Ok(Source::Ecr(login)) => self.exchange(run, rule, key, login, record).await,
             Err(cause) => Reading::Unusable(Problem::await_edit("InvalidSource", format!("Secret {key} {cause}"))),
-        }
-    }
-
-    async fn exchange(&self, run: &Run, key: &Key, login: &Login, request: String, record: Option<&Record>) -> Reading {
-        let good = |entries, token| Reading::Good(Config { entries, left_out: Vec::new() }, Some(token));
-        if let Some(Record { entries, token: Some(token), .. }) = record
-            && token.serves(&request, Timestamp::now())
-        {
-            return good(entries.clone(), token.clone());
-        }
-        let earlier = run.setbacks.borrow().get(key).filter(|setback| setback.request == request).cloned();
-        if let Some(setback) = earlier.as_ref().filter(|setback| Instant::now() < setback.retry_at) {
-            return setback.reading();
-        }
-        match Box::pin(ecr::issue(&self.http, key, login)).await {
-            Ok((entry, expires_at)) => {
-                tracing::info!(source = %key, %expires_at, "got an ECR token");
-                run.setbacks.borrow_mut().remove(key);
-                good([(login.registry.clone(), entry)].into(), Token::new(request, Timestamp::now(), expires_at))
-            }
-            Err(problem) => {
-                let failures = earlier.map_or(1, |setback| setback.failures.saturating_add(1));
-                let asked = if let Remedy::RetryAfter(wait) = problem.remedy { wait } else { Default::default() };
-                let retry_at = Instant::now() + retry::backoff(failures).max(asked);
-                let setback = Setback { request, failures, retry_at, problem };
-                run.setbacks.borrow_mut().insert(key.clone(), setback.clone());
-                setback.reading()
-            }
         }
     }
 }
