@@ -23,6 +23,7 @@ fn a_name_that_waits_for_deletion_never_brings_its_data_back() {
         remote.upload(&[("new", b"2")]).await.waits_with("answered 500").await.withdraw().await;
         assert_eq!(store.entry(&remote.key()).await, Some(Entry::Plain(json!({"old": "1"}))));
         controller.restart().await;
+        remote.upload_partial(&[("more", b"3")]).await.waits_with("has no data").await.withdraw().await;
         remote.awaits_data().await;
         drop(failing);
         remote.round_trip(&[("new", b"2")]).await;

@@ -85,7 +85,7 @@ async fn a_reused_name_starts_from_nothing(world: &World, store: &Store) {
         assert!(!store.versions(world, &remote).await.is_null(), "deleted data must stay recoverable");
     }
     let partial = remote.upload_partial(&[("more", b"2")]).await;
-    partial.waits_with("").await.withdraw().await;
+    partial.waits_with("has no data").await.withdraw().await;
     remote.round_trip(&[("new", b"3")]).await;
 
     let unused = Remote::create(world, "unused").await;

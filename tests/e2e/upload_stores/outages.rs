@@ -33,6 +33,16 @@ async fn survives<T>(world: &World, symptom: &str, fault: impl AsyncFnOnce() -> 
 async fn survives_a_stop(world: &World, store: &Store) {
     let server = &store.relay().server;
     survives(world, "cannot reach", async || server.stop().await, async |()| server.start()).await;
+
+    // A deletion waits too, or the next RemoteSecret of that name would inherit the data.
+    let remote = Remote::create(world, "deleted").await;
+    remote.round_trip(&[("a", b"1")]).await;
+    server.stop().await;
+    remote.start_deleting().await;
+    world.api.wait_reason("RemoteSecret", &world.namespace, remote.name, "Unreachable").await;
+    server.start();
+    remote.gone().await;
+    assert_eq!(store.entry(&remote.key()).await, None);
 }
 
 async fn survives_an_answer(world: &World, store: &Store, call: &str, (status, body, symptom): (u16, String, &str)) {

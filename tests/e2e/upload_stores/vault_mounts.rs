@@ -56,7 +56,7 @@ fn a_deleted_version_is_no_data_but_a_wrong_mount_is_an_error() {
         // The engine insists on check-and-set, so the next write must name the destroyed version.
         vault.post(&format!("spi/destroy/{}", remote.key()), &json!({"versions": [1]})).await;
         let partial = remote.upload_partial(&[("b", b"2")]).await;
-        partial.waits_with("").await.withdraw().await;
+        partial.waits_with("has no data").await.withdraw().await;
         remote.delivers(&[("a", b"1")]).await;
         remote.round_trip(&[("a", b"2")]).await;
 
