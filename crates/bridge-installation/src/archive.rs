@@ -12,13 +12,16 @@ pub const KEPT: usize = 3;
 /// A corrupt value is cut to this size, so that it cannot crowd the identity out of the Secret.
 pub const MAX_SIZE: usize = 64 * 1024;
 const PREFIX: &str = "bridge-token--";
-/// It sorts by time, also among the bare dates that the original program wrote.
-const TIME: &str = "%Y-%m-%dT%H-%M-%SZ";
+/// It sorts by time, and after the bare dates of the same year that the original program wrote.
+const TIME: &str = "%Y%m%dT%H%M%SZ";
 
 /// Whether a data key names an archive, of ours or of the original program.
 pub fn is_key(key: &str) -> bool {
-    let date = key.strip_prefix(PREFIX).and_then(|time| time.get(..10));
-    date.is_some_and(|date| date.parse::<Date>().is_ok())
+    time_of(key).is_some() || key.strip_prefix(PREFIX).is_some_and(|date| Date::strptime("%Y-%m-%d", date).is_ok())
+}
+
+fn time_of(key: &str) -> Option<DateTime> {
+    DateTime::strptime(TIME, key.strip_prefix(PREFIX)?).ok()
 }
 
 /// Adds `value` and drops the oldest others, unless it is there already. Returns the new key.
@@ -26,7 +29,7 @@ pub fn add(archives: &mut Data, value: &[u8], now: Timestamp) -> Option<String> 
     if archives.values().any(|archived| covers(archived, value)) {
         return None;
     }
-    let times = archives.keys().filter_map(|key| DateTime::strptime(TIME, key.strip_prefix(PREFIX)?).ok());
+    let times = archives.keys().filter_map(|key| time_of(key));
     let free = times.map(|time| time.saturating_add(SignedDuration::from_secs(1)));
     let key = format!("{PREFIX}{}", free.fold(Offset::UTC.to_datetime(now), DateTime::max).strftime(TIME));
     while archives.len() >= KEPT {
@@ -54,7 +57,7 @@ mod tests {
             assert!(is_key(&add(&mut archives, &[value], Timestamp::UNIX_EPOCH).unwrap()));
         }
         assert_eq!(archives.values().collect::<Vec<_>>(), [&[3], &[4], &[5]]);
-        assert_eq!(archives.keys().next().unwrap(), "bridge-token--1970-01-01T00-00-03Z");
+        assert_eq!(archives.keys().next().unwrap(), "bridge-token--19700101T000003Z");
     }
 
     #[test]
@@ -75,6 +78,6 @@ mod tests {
     #[test]
     fn a_key_without_a_date_is_someone_elses() {
         assert!(is_key("bridge-token--0001-01-01"));
-        assert!(!is_key("bridge-token--my-own-backup") && !is_key("bridge-token"));
+        assert!(!is_key("bridge-token--2024-01-02-backup") && !is_key("bridge-token"));
     }
 }

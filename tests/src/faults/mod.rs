@@ -26,6 +26,8 @@ pub struct Scenario {
     pub cluster_wide: bool,
     /// Whether it depends on the folder of one replica, so that no other can take over.
     pub one_replica: bool,
+    /// Whether memory holds the only copy of something, so that a kill before it is saved must lose it.
+    pub memory_only: bool,
 }
 
 impl Scenario {
@@ -35,7 +37,7 @@ impl Scenario {
         name: &'static str,
         play: for<'a> fn(&'a Trial) -> LocalBoxFuture<'a, Value>,
     ) -> Self {
-        Self { controller, name, play, cluster_wide: false, one_replica: false }
+        Self { controller, name, play, cluster_wide: false, one_replica: false, memory_only: false }
     }
 
     #[must_use]
@@ -46,5 +48,10 @@ impl Scenario {
     #[must_use]
     pub fn one_replica(self) -> Self {
         Self { one_replica: true, ..self }
+    }
+
+    #[must_use]
+    pub fn memory_only(self) -> Self {
+        Self { memory_only: true, ..self.one_replica() }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
-use super::fault::Fault;
+use super::fault::{Blow, Fault};
 use super::trial::{Record, Trial};
 use super::{Scenario, scenarios};
 use crate::cluster::Cluster;
@@ -101,6 +101,7 @@ impl Sweep {
         let what = format!("{}: clean run", title(&scenario));
         let Some(record) = self.attempt(&what, Trial::record(cluster.clone(), &scenario)) else { return Vec::new() };
         let mut faults = Fault::all(&record.points, scenario.one_replica);
+        faults.retain(|fault| !(scenario.memory_only && matches!(fault, Fault::At(_, Blow::KillBefore))));
         faults.retain(|fault| fault.to_string().contains(self.options.fault.as_deref().unwrap_or_default()));
         if let Some(count) = self.options.sample {
             faults.retain(|fault| !fault.is_slow());

@@ -1,7 +1,118 @@
-//! Scenarios.
+//! bridge-installation: no fault may make a second installation or lose the live token.
 
-use crate::faults::Scenario;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::doubles::bridge::Bridge;
+use crate::faults::{Scenario, Trial};
+use crate::{Object, Release, api};
+
+const NAME: &str = "bridge-installation";
 
 pub fn all() -> Vec<Scenario> {
-    Vec::new()
+    vec![
+        Scenario::new(NAME, "register and refresh", |trial| Box::pin(register_and_refresh(trial))),
+        Scenario::new(NAME, "takeover and repair", |trial| Box::pin(takeover_and_repair(trial))),
+        Scenario::new(NAME, "revocation", |trial| Box::pin(revocation(trial))),
+        Scenario::new(NAME, "deletion", |trial| Box::pin(deletion(trial))).memory_only(),
+    ]
+}
+
+struct Story<'a> {
+    trial: &'a Trial,
+    bridge: Arc<Bridge>,
+}
+
+impl<'a> Story<'a> {
+    fn new(trial: &'a Trial) -> Self {
+        Self { trial, bridge: Bridge::start(trial) }
+    }
+
+    async fn install(&self) -> Release {
+        let url = self.trial.proxy("bridge", self.bridge.url());
+        self.trial.install(NAME, json!({"apiUrl": url, "revokedAfter": "1s"})).await
+    }
+
+    /// Leaves the Secret as an early version of the original program did, and returns its `bridge-token`.
+    async fn inherit(&self) -> String {
+        let identity = self.bridge.register().to_string();
+        let data = [("bridge-token", identity.as_str()), ("theirs", "kept")];
+        self.trial.api.create(&api::secret(&self.trial.system, NAME, &data)).await;
+        identity
+    }
+
+    async fn patch(&self, patch: Value) {
+        self.trial.api.patch("Secret", &self.trial.system, NAME, &patch).await;
+    }
+
+    /// Waits for a token that works and has no call pending, in a Secret for which `holds` is true.
+    async fn working(&self, holds: impl Fn(&Value) -> bool) -> Value {
+        let works = |secret: &Value| {
+            let holder = secret.value("token").and_then(|token| self.bridge.holder(&token));
+            let is_idle = secret.value("quintet-state").is_some_and(|state| !state.contains("idempotency_key"));
+            holder.is_some() && holder == secret.value("installation-id") && is_idle && holds(secret)
+        };
+        self.trial.api.wait("Secret", &self.trial.system, NAME, works).await
+    }
+
+    /// Waits until nothing more happens, so that a late duplicate is counted too.
+    async fn facts(&self) -> Value {
+        self.trial.settle().await;
+        let secret = self.working(|_| true).await;
+        let issuing = self.bridge.calls().into_iter().filter(|call| call.status == 201);
+        let issued: std::collections::BTreeSet<_> = issuing.map(|call| call.idempotency_key).collect();
+        json!({
+            "installations": self.bridge.installations(), "tokens issued": issued.len(),
+            "id": secret.value("installation-id"), "theirs": secret.value("theirs"),
+        })
+    }
+}
+
+fn holds(secret: &Value, value: &str) -> bool {
+    secret.data().values().any(|stored| stored == value.as_bytes())
+}
+
+async fn register_and_refresh(trial: &Trial) -> Value {
+    let story = Story::new(trial);
+    trial.run(&story.install().await).await;
+    let first = story.working(|_| true).await;
+    story.patch(json!({"metadata": {"annotations": {"quintet.dev/refresh": "now"}}})).await;
+    story.working(|secret| secret.value("token") != first.value("token")).await;
+    story.facts().await
+}
+
+async fn takeover_and_repair(trial: &Trial) -> Value {
+    let story = Story::new(trial);
+    story.inherit().await;
+    trial.run(&story.install().await).await;
+    let good = story.working(|_| true).await.value("bridge-token");
+    let corrupt = format!("{{{}", trial.marker());
+    story.patch(json!({"data": {"bridge-token": api::encode(&corrupt), "token": null}})).await;
+    story.working(|secret| secret.value("bridge-token") == good && holds(secret, &corrupt)).await;
+    story.facts().await
+}
+
+async fn revocation(trial: &Trial) -> Value {
+    let story = Story::new(trial);
+    let revoked = story.inherit().await;
+    story.bridge.revoke();
+    trial.run(&story.install().await).await;
+    let secret = story.working(|_| true).await;
+    let archive = secret.data().into_iter().find(|(key, _)| key.starts_with("bridge-token--")).expect("an archive");
+    assert_eq!(serde_json::from_slice::<Value>(&archive.1).unwrap(), revoked.parse::<Value>().unwrap());
+    story.facts().await
+}
+
+async fn deletion(trial: &Trial) -> Value {
+    let story = Story::new(trial);
+    let release = trial.install(NAME, json!({"apiUrl": story.bridge.url()})).await;
+    let founder = trial.replica(&release).await;
+    let before = story.working(|_| true).await;
+    founder.stop().await;
+    // It has written nothing yet, so no fault has struck. Once it is ready it holds the identity.
+    trial.run(&release).await.ready().await;
+    trial.unseen(trial.api.delete("Secret", &trial.system, NAME)).await;
+    story.working(|secret| secret.data() == before.data()).await;
+    story.facts().await
 }
