@@ -1,7 +1,88 @@
-//! Scenarios.
+//! upload-ingester on its outside stores: it takes over remote-secret's data, merges an upload into
+//! it, deletes it, and stores other data under the same name. There are no targets, since delivery
+//! is the same on every store.
 
-use crate::faults::Scenario;
+use crate::faults::{Scenario, Trial};
+use crate::services::moto::Moto;
+use crate::services::vault::Vault;
+use crate::{Object, Value, api, json};
+
+const CHART: &str = "upload-ingester";
+const REGION: &str = "eu-west-1";
+/// `user=bob` in remote-secret's layout.
+const SEEDED: &str = r#"{"user":"Ym9i"}"#;
 
 pub fn all() -> Vec<Scenario> {
-    Vec::new()
+    vec![
+        Scenario::new(CHART, "store in vault", |trial| Box::pin(vault(trial))),
+        Scenario::new(CHART, "store in aws", |trial| Box::pin(aws(trial))),
+    ]
+}
+
+/// Plays the story, and returns the entry's two wanted versions after the seeded one.
+async fn story(trial: &Trial, values: Value) -> [Value; 2] {
+    let (api, namespace) = (&trial.api, &trial.namespace);
+    let (password, token) = (trial.marker(), trial.marker());
+    let upload = async |name, data: (&str, &str), mut annotations: Value| {
+        let mut upload = api::secret(namespace, name, &[data]);
+        annotations["appstudio.redhat.com/remotesecret-name"] = "db".into();
+        upload["metadata"]["annotations"] = annotations;
+        upload["metadata"]["labels"] = json!({"appstudio.redhat.com/upload-secret": "remotesecret"});
+        api.create(&upload).await;
+    };
+    let release = trial.install(CHART, values).await;
+    let finalizers = ["appstudio.redhat.com/secret-storage", "appstudio.redhat.com/linked-objects"];
+    let metadata = json!({"namespace": namespace, "name": "db", "finalizers": finalizers});
+    api.create(&json!({"kind": "RemoteSecret", "metadata": metadata, "spec": {"secret": {}}})).await;
+    upload("partial", ("password", &password), json!({"appstudio.redhat.com/remotesecret-partial-update": ""})).await;
+    trial.run(&release).await;
+    api.wait_gone("Secret", namespace, "partial").await;
+
+    api.delete("RemoteSecret", namespace, "db").await;
+    api.wait_gone("RemoteSecret", namespace, "db").await;
+    upload("full", ("token", &token), json!({})).await;
+    api.wait_gone("Secret", namespace, "full").await;
+    [json!({"user": "bob", "password": password}), json!({"token": token})]
+}
+
+async fn vault(trial: &Trial) -> Value {
+    let policy = r#"path "spi/data/*" { capabilities = ["create", "read", "update", "delete"] }"#;
+    let vault = trial.keep(Vault::start(&trial.planted, policy).await);
+    let login = [("role_id", vault.enable_approle(json!({})).await), ("secret_id", vault.new_secret_id().await)];
+    trial.planted.add(&login[1].1);
+    trial.api.apply(&api::secret(&trial.system, "approle", &login)).await;
+    let path = |kind: &str, end: &str| format!("spi/{kind}/{}/db{end}", trial.namespace);
+    vault.post(&path("data", ""), &json!({"options": {"cas": 0}, "data": {"bytes": api::encode(SEEDED)}})).await;
+
+    let host = trial.proxy("vault", &vault.url);
+    let [deleted, current] =
+        story(trial, json!({"store": "vault", "vaultHost": host, "vaultApproleSecretName": "approle"})).await;
+
+    let read = async |end| vault.get(&path("data", end)).await.1["data"].take();
+    let (latest, hidden, copy) = (read("").await, read("?version=2").await, read("@deleted").await);
+    assert_eq!((&latest["data"], &hidden["data"], &copy["data"]), (&current, &Value::Null, &Value::Null));
+    vault.post(&path("undelete", ""), &json!({"versions": [2]})).await;
+    vault.post(&path("undelete", "@deleted"), &json!({"versions": [copy["metadata"]["version"]]})).await;
+    assert_eq!([&read("?version=2").await["data"], &read("@deleted").await["data"]], [&deleted; 2]);
+    json!({"versions": latest["metadata"]["version"]})
+}
+
+async fn aws(trial: &Trial) -> Value {
+    let moto = trial.keep(Moto::start(&trial.planted).await);
+    let key = moto.new_key();
+    let file = format!("[default]\naws_access_key_id = {}\naws_secret_access_key = {}\n", key.id, key.secret);
+    trial.api.apply(&api::secret(&trial.system, "aws", &[("credentials", file)])).await;
+    let name = format!("spi-1/{}/db", trial.namespace);
+    let call = async |operation, input| moto.secrets_manager(REGION, operation, &input).await.unwrap();
+    call("CreateSecret", json!({"Name": name, "SecretBinary": api::encode(SEEDED)})).await;
+
+    let url = trial.proxy("aws", &moto.url);
+    let values = json!({"store": "aws", "awsRegion": REGION, "awsEndpointUrl": url, "awsCredentialsSecret": "aws"});
+    let wanted = story(trial, values).await;
+
+    for (label, wanted) in ["QUINTET_DELETED", "AWSCURRENT"].into_iter().zip(wanted) {
+        let found = call("GetSecretValue", json!({"SecretId": name, "VersionStage": label})).await;
+        assert_eq!(serde_json::from_str::<Value>(found.text("/SecretString")).unwrap(), wanted, "{label}");
+    }
+    json!({"versions": call("ListSecretVersionIds", json!({"SecretId": name})).await.items("/Versions").len()})
 }
