@@ -4,6 +4,7 @@ mod bridge_installation;
 mod pullsecret_merger;
 mod tls_storage;
 mod token_refresher;
+mod upload_ingester;
 
 use std::time::Instant;
 
@@ -12,6 +13,7 @@ use crate::World;
 /// Shows each controller in turn.
 pub async fn run(world: &World) {
     token_refresher::run(world).await;
+    upload_ingester::run(world).await;
     pullsecret_merger::run(world).await;
     bridge_installation::run(world).await;
     tls_storage::run(world).await;

@@ -1,5 +1,7 @@
 //! Cleaning up one site. What is denied is given up with a warning; what merely fails is tried again.
 
+use std::time::Duration;
+
 use common::status::Finding;
 use common::{Key, Problem, event, problem};
 use k8s_openapi::api::core::v1::Event;
@@ -8,7 +10,7 @@ use kube::Resource;
 use kube::api::{Api, PostParams};
 
 use super::access::Access;
-use super::plan::{Place, Site};
+use super::plan::Site;
 use super::{Uids, accounts, links, secrets};
 use crate::api::RemoteSecret;
 use crate::context::Context;
@@ -16,61 +18,75 @@ use crate::{audit, names};
 
 /// How long another cluster that does not answer can keep a RemoteSecret from going.
 const UNREACHABLE_LIMIT: SignedDuration = SignedDuration::from_hours(1);
+/// An API server that has just started refuses everyone until it has loaded its roles.
+const SECOND_OPINION: Duration = Duration::from_secs(3);
+
+/// The result for each old ServiceAccount and each leftover, in their order.
+type Results = (Vec<Result<(), Problem>>, Vec<Result<(), Problem>>);
 
 /// Unlinks the old ServiceAccounts and removes the leftovers. What is done or given up leaves `site`.
 pub async fn clean(context: &Context, owner: &Key, resource: &RemoteSecret, site: &mut Site, kept: &Uids) {
-    let access = match &site.route {
-        Ok(route) => Access::open(context, owner, route).await,
-        Err(problem) => Err(problem.clone()),
-    };
+    let mut results = attempt(context, owner, site, kept).await;
+    if failures(&results).any(is_refusal) {
+        tokio::time::sleep(SECOND_OPINION).await;
+        results = attempt(context, owner, site, kept).await;
+    }
     let deleted = resource.metadata.deletion_timestamp.as_ref().filter(|_| !site.cluster.is_empty());
-    let is_overdue = deleted.is_some_and(|since| Timestamp::now().duration_since(since.0) > UNREACHABLE_LIMIT);
-    let gives_up = |problem: &Problem| is_denial(problem) || is_overdue && !problem.is_stale();
-    let mut abandoned = None;
-
-    let (links, mut unlinked) = (links(owner, site), Ok(()));
-    for name in site.old_accounts.clone() {
-        let result = match &access {
-            Ok(access) => accounts::unlink(access, &Key::new(&site.namespace, &name), &links, kept).await,
-            Err(problem) => Err(problem.clone()),
-        };
-        match result {
-            Err(problem) if !gives_up(&problem) => unlinked = Err(problem),
-            result => {
-                abandoned = abandoned.or(result.err());
-                site.old_accounts.remove(&name);
-            }
-        }
-    }
-    if let Err(problem) = &unlinked {
-        site.fail(problem);
-    }
-
+    let deleted_for = deleted.map(|since| Timestamp::now().duration_since(since.0));
     let was_delivered = site.targets.iter().chain(&site.leftovers).any(|place| place.entry.delivered().is_some());
-    for place in &mut site.leftovers {
-        let result = match &access {
-            Ok(access) => secrets::remove(access, &Key::new(&site.namespace, &place.name), kept).await,
-            Err(problem) => Err(problem.clone()),
-        };
-        // The entry also records the ServiceAccounts, so it stays while any of them is left.
-        match result {
-            Err(problem) if !gives_up(&problem) => place.fail(problem),
-            result => {
-                abandoned = abandoned.or(result.err());
-                unlinked.clone().unwrap_or_else(|problem| place.fail(problem));
-            }
+    if let Some(problem) = failures(&results).find(|problem| was_delivered && gives_up(problem, deleted_for)) {
+        warn(context, resource, site, problem).await;
+    }
+
+    let open = |result: Result<(), Problem>| result.err().filter(|problem| !gives_up(problem, deleted_for));
+    let mut unlinking = None;
+    for (name, result) in std::mem::take(&mut site.old_accounts).into_iter().zip(results.0) {
+        if let Some(problem) = open(result) {
+            site.old_accounts.insert(name);
+            site.fail(&problem);
+            unlinking = Some(problem);
         }
     }
-    site.leftovers.retain(|place: &Place| place.problem.is_some());
-    if let Some(problem) = abandoned.filter(|_| was_delivered) {
-        warn(context, resource, site, &problem).await;
+    // An entry also records the ServiceAccounts, so it stays while any of them is left.
+    for (mut place, result) in std::mem::take(&mut site.leftovers).into_iter().zip(results.1) {
+        if let Some(problem) = open(result).or_else(|| unlinking.clone()) {
+            place.fail(problem);
+            site.leftovers.push(place);
+        }
     }
 }
 
-/// Whether waiting is of no use, because the way to the target has been taken away.
-fn is_denial(problem: &Problem) -> bool {
-    let refusals = ["EndpointNotAllowed", "InvalidName", "InvalidSpec", "TargetRefused"];
-    ["Forbidden", "Unauthorized", "NoCredentials", "NoGrant"].iter().chain(&refusals).any(|it| *it == problem.reason)
+async fn attempt(context: &Context, owner: &Key, site: &Site, kept: &Uids) -> Results {
+    let opened = async { Access::open(context, owner, site.route.as_ref().map_err(Problem::clone)?).await };
+    let access = match opened.await {
+        Ok(access) => access,
+        Err(problem) => {
+            return (vec![Err(problem.clone()); site.old_accounts.len()], vec![Err(problem); site.leftovers.len()]);
+        }
+    };
+    let (links, mut results) = (links(owner, site), Results::default());
+    for name in &site.old_accounts {
+        results.0.push(accounts::unlink(&access, &Key::new(&site.namespace, name), &links, kept).await);
+    }
+    for place in &site.leftovers {
+        results.1.push(secrets::remove(&access, &Key::new(&site.namespace, &place.name), kept).await);
+    }
+    results
+}
+
+fn failures(results: &Results) -> impl Iterator<Item = &Problem> {
+    results.0.iter().chain(&results.1).filter_map(|result| result.as_ref().err())
+}
+
+fn is_refusal(problem: &Problem) -> bool {
+    matches!(problem.reason, "Forbidden" | "Unauthorized")
+}
+
+/// Whether waiting is of no use. `deleted_for` is set for another cluster's target of a deleted RemoteSecret.
+fn gives_up(problem: &Problem, deleted_for: Option<SignedDuration>) -> bool {
+    let no_way = ["EndpointNotAllowed", "InvalidName", "InvalidSpec", "NoCredentials", "NoGrant", "TargetRefused"];
+    let is_overdue = deleted_for.is_some_and(|time| time > UNREACHABLE_LIMIT) && !problem.is_stale();
+    is_refusal(problem) || no_way.contains(&problem.reason) || is_overdue
 }
 
 async fn warn(context: &Context, resource: &RemoteSecret, site: &Site, problem: &Problem) {
@@ -87,5 +103,19 @@ async fn warn(context: &Context, resource: &RemoteSecret, site: &Site, problem: 
     {
         let problem = Problem::kube(format_args!("create an Event in {}", owner.namespace), &error);
         tracing::warn!(reason = problem.reason, "{problem}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_denial_is_final_and_an_outage_only_an_hour_after_the_deletion() {
+        let minutes = |minutes| Some(SignedDuration::from_mins(minutes));
+        let outage = Problem::retry("ApiUnavailable", "");
+        assert!(gives_up(&Problem::retry("NoGrant", ""), None));
+        assert_eq!([None, minutes(59), minutes(61)].map(|time| gives_up(&outage, time)), [false, false, true]);
+        assert!(!gives_up(&Problem::stale("it"), minutes(61)));
     }
 }

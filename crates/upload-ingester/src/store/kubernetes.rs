@@ -85,8 +85,8 @@ impl Secrets {
             let until = common::status::whole_seconds(Timestamp::now() + RECOVERY_WINDOW);
             metadata.annotations.get_or_insert_default().insert(ERASE_AFTER.to_owned(), until.to_string());
             match self.save(&copy, creation(metadata, entry.data)).await {
-                Err(problem) if !problem.is_stale() => return Err(problem),
-                _ => {}
+                Err(problem) if problem.is_stale() && secret::get(&self.client, &copy).await?.is_some() => {}
+                result => result?,
             }
         }
         secret::write(&self.client, &place, Step::Delete(Box::new(entry.metadata))).await.map(drop)

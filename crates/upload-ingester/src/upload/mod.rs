@@ -40,7 +40,10 @@ pub async fn ingest(pass: &mut Pass<'_>, uploads: &[Pending]) -> Result<(), Prob
             Err(failure) if failure.problem.is_stale() => return Err(failure.problem),
             Err(failure) if failure.is_rejection => rejected.push((pending, failure, keys)),
             Err(failure) => {
-                pass.context.reports.failed(pending, &failure, &keys).await;
+                // A deletion that seems to fail may have worked, and nothing would then remove its Event.
+                if pending.turn(pass.resource.as_ref()) != Turn::Stored {
+                    pass.context.reports.failed(pending, &failure, &keys).await;
+                }
                 hold(pass, &uploads[position + 1..], failure.stage, &failure.problem).await;
                 result = Err(failure.problem);
                 break;

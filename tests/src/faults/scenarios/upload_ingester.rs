@@ -1,7 +1,128 @@
-//! Scenarios.
+//! upload-ingester with the kubernetes store.
 
-use crate::faults::Scenario;
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::faults::{Scenario, Trial};
+use crate::{Object, api};
+
+const NAME: &str = "upload-ingester";
+const KIND: &str = "RemoteSecret";
 
 pub fn all() -> Vec<Scenario> {
-    Vec::new()
+    vec![
+        Scenario::new(NAME, "nameless upload", |trial| Box::pin(nameless_upload(trial))),
+        Scenario::new(NAME, "uploads in order", |trial| Box::pin(uploads_in_order(trial))),
+        Scenario::new(NAME, "upload replaced unseen", |trial| Box::pin(upload_replaced_unseen(trial))),
+        Scenario::new(NAME, "takeover, rename and deletion", |trial| Box::pin(takeover_rename_and_deletion(trial))),
+    ]
+}
+
+/// An upload with these annotations, named without their common start.
+fn upload(trial: &Trial, name: &str, annotations: &[(&str, &str)], data: &[(&str, &str)]) -> Value {
+    let full = |&(name, value): &(&str, &str)| (format!("appstudio.redhat.com/remotesecret-{name}"), value.to_owned());
+    let mut upload = api::secret(&trial.namespace, name, data);
+    upload["metadata"]["labels"] = json!({"appstudio.redhat.com/upload-secret": "remotesecret"});
+    upload["metadata"]["annotations"] = json!(annotations.iter().map(full).collect::<BTreeMap<_, _>>());
+    upload
+}
+
+/// Installs the chart, and creates the RemoteSecret `db` with `data` in the store.
+async fn seed(trial: &Trial, secret: Value, data: &[(&str, &str)]) -> crate::Release {
+    let (release, ns) = (trial.install(NAME, json!({})).await, &trial.namespace);
+    let finalizers = ["appstudio.redhat.com/secret-storage", "appstudio.redhat.com/linked-objects"];
+    let metadata = json!({"namespace": ns, "name": "db", "finalizers": finalizers});
+    let spec = json!({"secret": secret, "targets": [{"namespace": ns}]});
+    trial.api.create(&json!({"kind": KIND, "metadata": metadata, "spec": spec})).await;
+    let name = format!("data-{}", &hex::encode(Sha256::digest(format!("{ns}/db")))[..40]);
+    let mut entry = api::secret(&trial.system, &name, data);
+    entry["metadata"]["annotations"] = json!({"quintet.dev/owner": format!("RemoteSecretData/{ns}/db")});
+    trial.api.create(&entry).await;
+    release
+}
+
+/// A value that must not leak, and that compares as `word`.
+fn marker(trial: &Trial, word: &str) -> String {
+    let marker = trial.marker();
+    trial.alias(&marker, word);
+    marker
+}
+
+/// The values of every Secret, stored or delivered, and how many uploads still have an Event.
+async fn facts(trial: &Trial) -> Value {
+    let mut values = Vec::new();
+    for namespace in [&trial.system, &trial.namespace] {
+        for secret in trial.api.list("Secret", namespace).await.iter().filter(|it| it["type"] == "Opaque") {
+            values.push(secret.data().into_keys().map(|key| (secret.value(&key), key)).collect::<Vec<_>>());
+        }
+    }
+    let events = trial.api.list("Event", &trial.namespace).await;
+    let failing = events.iter().filter(|event| event["reason"] == "cannot process upload secret").count();
+    json!({"values": values, "events of uploads": failing})
+}
+
+async fn nameless_upload(trial: &Trial) -> Value {
+    let (api, ns) = (&trial.api, &trial.namespace);
+    api.create(&upload(trial, "upload", &[("target-namespace", ns)], &[("a", &marker(trial, "A"))])).await;
+    trial.run(&trial.install(NAME, json!({})).await).await;
+    api.wait_gone("Secret", ns, "upload").await;
+    let created = api.list(KIND, ns).await;
+    api.wait_ready(KIND, ns, created[0].name()).await;
+    json!([created.len(), facts(trial).await])
+}
+
+async fn uploads_in_order(trial: &Trial) -> Value {
+    let (api, ns, value) = (&trial.api, &trial.namespace, marker(trial, "A"));
+    let release = seed(trial, json!({"name": "db"}), &[("replaced", "1")]).await;
+    api.create(&upload(trial, "z-first", &[("name", "db")], &[("a", &value), ("b", "first"), ("c", "1")])).await;
+    let partial = [("name", "db"), ("partial-update", ""), ("deleted-keys", "c")];
+    api.create(&upload(trial, "a-second", &partial, &[("b", "second")])).await;
+    trial.run(&release).await;
+    for name in ["z-first", "a-second"] {
+        api.wait_gone("Secret", ns, name).await;
+    }
+    api.wait("Secret", ns, "db", |secret| secret.value("b").as_deref() == Some("second")).await;
+    let resource = api.wait_ready(KIND, ns, "db").await;
+    json!([resource["status"]["lastUpload"]["name"], facts(trial).await])
+}
+
+async fn upload_replaced_unseen(trial: &Trial) -> Value {
+    let (api, ns, value) = (&trial.api, &trial.namespace, marker(trial, "A"));
+    let release = seed(trial, json!({"name": "db", "keys": [{"name": "a"}]}), &[]).await;
+    api.create(&upload(trial, "upload", &[("name", "db")], &[("wrong", &value)])).await;
+    trial.run(&release).await;
+    api.wait("Event", ns, "upload", |event| event.text("/message").contains("required keys")).await;
+    api.wait_reason(KIND, ns, "db", "AwaitingData").await;
+    let replace = async {
+        api.delete("Secret", ns, "upload").await;
+        api.create(&upload(trial, "upload", &[("name", "db")], &[("a", &value)])).await;
+    };
+    trial.unseen(replace).await;
+    api.wait_gone("Secret", ns, "upload").await;
+    api.wait_ready(KIND, ns, "db").await;
+    facts(trial).await
+}
+
+async fn takeover_rename_and_deletion(trial: &Trial) -> Value {
+    let (api, ns, value) = (&trial.api, &trial.namespace, marker(trial, "A"));
+    let link = json!({"serviceAccount": {"reference": {"name": "app"}}});
+    let release = seed(trial, json!({"name": "new", "linkedTo": [link]}), &[("a", &value)]).await;
+    let target = json!({"namespace": ns, "secretName": "old", "serviceAccountNames": ["app"]});
+    api.patch(KIND, ns, "db/status", &json!({"status": {"targets": [target]}})).await;
+    let mark = |name: &str| json!({format!("appstudio.redhat.com/{name}"): format!("{ns}/db")});
+    let mut old = api::secret(ns, "old", &[("a", &value)]);
+    old["metadata"]["annotations"] = mark("managing-remote-secret");
+    api.create(&old).await;
+    let metadata = json!({"namespace": ns, "name": "app", "annotations": mark("linked-remote-secrets")});
+    let references = json!([{"name": "theirs"}, {"name": "old"}]);
+    api.create(&json!({"kind": "ServiceAccount", "metadata": metadata, "secrets": references})).await;
+
+    trial.run(&release).await;
+    api.wait_ready(KIND, ns, "db").await;
+    let renamed = json!([api.get("ServiceAccount", ns, "app").await.unwrap()["secrets"], facts(trial).await]);
+    api.delete(KIND, ns, "db").await;
+    api.wait_gone(KIND, ns, "db").await;
+    json!([renamed, facts(trial).await])
 }

@@ -1,0 +1,71 @@
+//! Delivery to another namespace.
+
+use quintet_tests::{Object, e2e, example, json, release};
+
+use crate::tenant::{CHART, KIND, Tenant, references};
+
+#[test]
+fn another_namespace_gets_only_what_its_grant_allows() {
+    e2e(async |world| {
+        let (tenant, secret, staging) = (Tenant::of(world), world.marker(), world.new_namespace("staging").await);
+        let (there, user) = (Tenant { ns: &staging, ..tenant }, release::user(tenant.ns, "deliverer"));
+        world.start(CHART, json!({"watchNamespaces": [tenant.ns, staging]})).await;
+        let spec = |targets: &[&str]| {
+            let targets: Vec<_> = targets.iter().map(|namespace| json!({"namespace": namespace})).collect();
+            json!({"secret": {"name": "db", "linkedTo": [{"serviceAccount": {"managed": {"name": "bot"}}}]}, "targets": targets})
+        };
+        tenant.declare("db", spec(&[tenant.ns, &staging, &world.system, "unwatched"])).await;
+        tenant.upload("db", &[("a", &secret)]).await;
+        let refused = tenant.reports("db", "NoGrant", "has 0 ServiceAccounts labelled").await;
+        assert!(refused.text("/status/targets/2/error").contains("is the controller's own"));
+        assert!(refused.text("/status/targets/3/error").contains("watchNamespaces"));
+        tenant.holds("db", &[("a", &secret)]).await;
+        tenant.declare("db", spec(&[&staging])).await;
+
+        let labelled = json!({"metadata": {"labels": {"appstudio.redhat.com/remotesecret-auth-sa": ""}}});
+        tenant.account("deliverer", labelled.clone()).await;
+        tenant.account("second", labelled).await;
+        tenant.reports("db", "NoGrant", "has 2 ServiceAccounts labelled").await;
+        tenant.delete("ServiceAccount", "second").await;
+        tenant.reports("db", "NoGrant", "deliverer may not get secrets").await;
+        let beyond = |request: &&std::sync::Arc<_>| {
+            let quintet_tests::audit::Request { namespace, name, .. } = &***request;
+            *namespace != tenant.ns && name == "db"
+        };
+        assert_eq!(world.requests().iter().filter(beyond).count(), 0, "it went there without a grant");
+
+        // Nothing that the controller watches changes here.
+        let grant =
+            example("upload-ingester/grant.yaml").replace("namespace: ci", &format!("namespace: {}", tenant.ns));
+        let grant = grant.split_once("---").unwrap().1.replace("staging", &staging);
+        world.api.apply_yaml("", &grant).await;
+        tenant.ready("db").await;
+        there.holds("db", &[("a", &secret)]).await;
+        assert_eq!(references(&there.get("ServiceAccount", "bot").await, "secrets"), ["db"]);
+        there.delete("Secret", "db").await;
+        there.holds("db", &[("a", &secret)]).await;
+
+        there.delete("RoleBinding", "receive-secrets").await;
+        there.grant(&user, &["get", "create"]).await;
+        tenant.upload("db", &[("a", "2")]).await;
+        tenant.reports("db", "NoGrant", "may not update secrets").await;
+        there.holds("db", &[("a", &secret)]).await;
+        there.grant(&user, &["get", "create", "patch", "delete"]).await;
+        tenant.refresh("db").await;
+        there.holds("db", &[("a", "2")]).await;
+        tenant.declare("db", spec(&[])).await;
+        tenant.ready("db").await;
+        there.lacks("Secret", "db").await;
+        there.lacks("ServiceAccount", "bot").await;
+
+        tenant.declare("db", spec(&[&staging, tenant.ns])).await;
+        tenant.ready("db").await;
+        there.grant(&user, &["get"]).await;
+        tenant.remove("db").await;
+        let warning = world.api.wait_event(tenant.ns, "db", "target cleanup failed").await;
+        assert!(warning["type"] == "Warning" && warning.text("/message").contains("may not delete"), "{warning}");
+        there.holds("db", &[("a", "2")]).await;
+        tenant.lacks("Secret", "db").await;
+        assert!(world.api.list(KIND, tenant.ns).await.is_empty());
+    });
+}

@@ -1,0 +1,13 @@
+//! upload-ingester with the kubernetes store. The suite `upload_stores` covers the other two.
+
+mod accounts;
+mod clusters;
+mod deletion;
+mod delivery;
+mod docs;
+mod grants;
+mod migration;
+mod rejections;
+mod restore;
+mod tenant;
+mod uploads;
