@@ -199,3 +199,20 @@ impl Files {
         self.seen.get() != self.stamp()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Config;
+
+    #[test]
+    fn a_program_adds_valid_names_up_to_the_limit_and_only_with_a_ca() {
+        let mirror = Config::new("web", "/tls");
+        assert!(Link::new(mirror.clone().check().unwrap()).add_name("a").unwrap_err().contains("only a CA"));
+        let link = Link::new(mirror.ca_secret("ca").san("*.shop.svc").max_sans(2).check().unwrap());
+        assert_eq!(["web.shop.svc", "A", "a."].map(|name| link.add_name(name)), [Ok(()), Ok(()), Ok(())]);
+        assert!(link.add_name("b").unwrap_err().contains("limit of 2 names"));
+        assert!(link.add_name("a:443").unwrap_err().contains("is not a DNS name"));
+        assert_eq!(link.names(), crate::fixtures::names("*.shop.svc,a"));
+    }
+}

@@ -118,7 +118,7 @@ impl<'a> Reconciler<'a> {
     /// How long one step may wait for the API server. One that hangs must not outlast a short-lived leaf.
     fn patience(&self) -> Duration {
         let renewable = self.local.held.as_ref().filter(|held| self.ca.given.is_some() && !held.notes.is_static);
-        let left = renewable.map(|held| time_until(held.pair.leaf.not_after)).filter(|left| left.as_secs() >= 4);
+        let left = renewable.and_then(|held| time_left(&held.pair)).filter(|left| left.as_secs() >= 4);
         left.map_or(RECHECK, |left| RECHECK.min(left / 4))
     }
 
@@ -141,7 +141,8 @@ impl<'a> Reconciler<'a> {
         let mut plan = self.plan(&observed.stored, report).await?;
         report.wake_in(plan.next.map(time_until));
         if !self.prepare_webhooks(&plan, &observed.stored, report).await? {
-            (plan.serve, plan.save) = (self.local.held.clone(), false);
+            (plan.serve, plan.save) = (self.local.held.as_ref().or(observed.stored.held()).cloned(), false);
+            report.wake_in(plan.serve.as_ref().and_then(|held| time_left(&held.pair)));
         }
         let saved = match plan.serve.as_ref().filter(|_| plan.save) {
             Some(held) => self.save(held, observed, report).await?,
@@ -187,10 +188,9 @@ impl<'a> Reconciler<'a> {
         let Some(next) = plan.serve.as_ref().filter(|_| !self.link.settings.webhooks.is_empty()) else {
             return Ok(true);
         };
-        let now = Timestamp::now().as_second();
         let replaced = [self.local.held.as_ref(), stored.held().filter(|_| plan.save)].into_iter().flatten();
         let outgoing =
-            replaced.map(|held| &held.pair).find(|old| !old.leaf.has_expired(now) && !same_ca(old, &next.pair));
+            replaced.map(|held| &held.pair).find(|old| time_left(old).is_some() && !same_ca(old, &next.pair));
         if matches!(stored, Stored::Unknown) {
             return Ok(outgoing.is_none());
         }
@@ -294,6 +294,11 @@ fn same_ca(old: &Pair, new: &Pair) -> bool {
         (Some(old), Some(new)) => old == new,
         _ => old.leaf == new.leaf || old.trust == new.trust,
     }
+}
+
+/// `None` once the leaf has expired.
+fn time_left(pair: &Pair) -> Option<Duration> {
+    (!pair.leaf.has_expired(Timestamp::now().as_second())).then(|| time_until(pair.leaf.not_after))
 }
 
 fn time_until(time: Time) -> Duration {

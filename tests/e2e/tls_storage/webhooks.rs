@@ -105,7 +105,9 @@ fn the_api_server_trusts_a_webhook_before_and_after_a_change_of_ca() {
         world.expect_forbidden(resource);
         set_pair(world, CA_SECRET, &new).await;
         api.wait_event(ns, SECRET, "Forbidden").await;
-        assert!(is_from(&old)(&agreed(world, slice::from_ref(&replica), |_| true).await));
+        let newcomer = world.replica(&release).await;
+        assert!(is_from(&old)(&agreed(world, &[replica.clone(), newcomer.clone()], |_| true).await));
+        newcomer.stop().await;
         wait_heard(world).await;
 
         api.patch("ClusterRole", "", role.name(), &json!({"rules": role["rules"]})).await;
