@@ -31,6 +31,8 @@ rules:
 /// One request.
 #[derive(Debug)]
 pub struct Request {
+    /// When it was answered.
+    pub at: jiff::Timestamp,
     pub user: String,
     pub user_agent: String,
     /// As in RBAC: `get`, `list`, `watch`, `create`, `patch` and so on.
@@ -69,6 +71,7 @@ impl Request {
         let text = |pointer| event.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
         let resource = [text("/objectRef/resource"), text("/objectRef/subresource")].join("/");
         Some(Self {
+            at: text("/stageTimestamp").parse().ok()?,
             user: text("/user/username"),
             user_agent: text("/userAgent"),
             verb: text("/verb"),

@@ -1,0 +1,101 @@
+//! The instruments that the parts share.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use quintet_tests::audit::Request;
+use quintet_tests::{Api, Controller, Release, Value, World, json, wait};
+
+use crate::table::Table;
+
+/// Installs a chart at the log level that users run it with.
+pub async fn install(world: &World, chart: &str, mut values: Value) -> Release {
+    values["logLevel"] = json!("info");
+    world.install(chart, values).await
+}
+
+/// A client with the controller's own identity, so that the API server does the same work for it.
+pub async fn bare_client(world: &World, release: &Release) -> Api {
+    let token = world.api.token(&release.namespace, release.fullname(), None).await;
+    Api::new(&world.cluster.url, &world.cluster.ca.pem(), &token)
+}
+
+/// Does `work` for each index, 16 at a time, and returns the results in order.
+pub async fn for_each<T, F: Future<Output = T>>(indices: std::ops::Range<usize>, work: impl Fn(usize) -> F) -> Vec<T> {
+    let work = |index| {
+        let work = work(index);
+        async move { (index, work.await) }
+    };
+    let mut results: Vec<_> = futures::stream::iter(indices).map(work).buffer_unordered(16).collect().await;
+    results.sort_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// A field of the process's status in `/proc`, in MiB: `VmHWM` is its peak, `VmRSS` its present size.
+pub fn memory(controller: &Controller, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", controller.pid())).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+}
+
+/// The controller's own requests since a moment, without its Lease calls.
+pub fn requests_since(release: &Release, since: Timestamp) -> Vec<Arc<Request>> {
+    let mut requests = release.requests();
+    requests.retain(|it| it.at >= since && it.user_agent.starts_with(&release.chart) && it.resource != "leases");
+    requests
+}
+
+/// Polls seldom, so as to take no time from what is being measured.
+pub async fn patiently<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let probe = async || {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        probe().await.ok_or_else(String::new)
+    };
+    wait::poll(what, Duration::from_secs(900), probe).await
+}
+
+/// The seconds from `since` until `count` of the controller's requests that `counts` have succeeded.
+pub async fn time_until(release: &Release, since: Timestamp, count: usize, counts: impl Fn(&Request) -> bool) -> f64 {
+    let last = patiently("the controller's writes", async || {
+        let requests = requests_since(release, since);
+        requests.iter().filter(|request| request.code < 300 && counts(request)).nth(count - 1).map(|last| last.at)
+    });
+    last.await.duration_since(since).as_secs_f64()
+}
+
+/// Waits until the controller has made no request for two seconds.
+pub async fn rest(release: &Release) {
+    let mut counts = Vec::new();
+    patiently("the controller to rest", async || {
+        counts.push(requests_since(release, Timestamp::UNIX_EPOCH).iter().filter(|it| it.verb != "watch").count());
+        matches!(counts[..], [.., before, _, now] if before == now).then_some(())
+    })
+    .await;
+}
+
+/// Restarts a settled controller, and reports what that costs. `calls` counts its issuing calls.
+pub async fn restart(
+    table: &mut Table,
+    size: &str,
+    release: &Release,
+    controller: &Controller,
+    calls: impl Fn() -> usize,
+) {
+    rest(release).await;
+    controller.stop().await;
+    let (since, started, calls_before) = (Timestamp::now(), Instant::now(), calls());
+    controller.start();
+    controller.ready().await;
+    let ready = started.elapsed().as_secs_f64();
+    rest(release).await;
+    let requests = requests_since(release, since);
+    let (writes, issued) = (requests.iter().filter(|request| request.is_write()).count(), calls() - calls_before);
+    let measured = format!(
+        "{writes} writes, {issued} issuing calls, {} reads; ready in {ready:.1} s; peak {:.1} MiB",
+        requests.len() - writes,
+        memory(controller, "VmHWM")
+    );
+    table.check(&format!("Restart with {size}"), measured, "no write, no call", writes + issued == 0);
+}

@@ -1,0 +1,160 @@
+//! One rule over many namespaces.
+
+use std::time::Instant;
+
+use jiff::Timestamp;
+use quintet_tests::audit::Request;
+use quintet_tests::{Api, Controller, Object, Release, Value, World, api, json};
+
+use crate::latency;
+use crate::measure::{self, for_each};
+use crate::table::{Race, Samples, Table};
+
+/// The name of the rule, of its source and of each copy.
+pub const PULL: &str = "pull";
+
+/// Gives the source a new password.
+pub async fn rotate(world: &World) {
+    let config = json!({"auths": {"registry.example": {"username": "robot", "password": format!("{:032x}", fastrand::u128(..))}}});
+    let mut source = api::secret(&world.namespace, PULL, &[(".dockerconfigjson", config.to_string())]);
+    source["type"] = "kubernetes.io/dockerconfigjson".into();
+    world.api.apply(&source).await;
+}
+
+/// A rule for the namespaces that [`selected`] makes.
+pub fn rule(world: &World, name: &str) -> Value {
+    json!({"kind": "ImagePullSecret", "metadata": {"name": name}, "spec": {
+        "registry": {"credentials": [{"namespace": world.namespace, "name": PULL}]},
+        "target": {"secret": {"name": name}, "namespaces": {"labels": [{"matchLabels": {"bench": "yes"}}]}},
+    }})
+}
+
+pub fn selected(name: &str) -> Value {
+    json!({"kind": "Namespace", "metadata": {"name": name, "labels": {"bench": "yes"}}})
+}
+
+fn namespace(index: usize) -> String {
+    format!("n{index:05}")
+}
+
+struct Bench<'a> {
+    world: &'a World,
+    release: Release,
+    controller: Controller,
+    bare: Api,
+    count: usize,
+}
+
+pub async fn run(world: &World, table: &mut Table, rounds: u8, at_scale: bool) {
+    let release = measure::install(world, "pullsecret-merger", json!({})).await;
+    let (controller, bare) = (world.replica(&release).await, measure::bare_client(world, &release).await);
+    let mut bench = Bench { world, release, controller, bare, count: 0 };
+    rotate(world).await;
+    bench.grow_to(1000).await;
+
+    let (mut rollouts, mut rotations) = (Race::default(), Race::default());
+    for round in 0..rounds {
+        let ours = [bench.roll_out().await, bench.rotation().await];
+        let bare = bench.baseline(&format!("bare-{round}")).await;
+        rollouts.push(ours[0], bare[0]);
+        rotations.push(ours[1], bare[1]);
+    }
+    table.race("One rule to 1,000 namespaces", &rollouts, 1.15);
+    table.race("A rotation of it", &rotations, 1.15);
+    measure::restart(table, "1,000 namespaces", &bench.release, &bench.controller, || 0).await;
+    bench.count += latency::run(world, table, &bench.release).await;
+    if at_scale {
+        bench.scale(table, rollouts.ours.median() / 1000.0, rounds.min(3)).await;
+    }
+}
+
+impl Bench<'_> {
+    async fn grow_to(&mut self, count: usize) {
+        let api = &self.world.api;
+        for_each(self.count..count, async |index| drop(api.create(&selected(&namespace(index))).await)).await;
+        self.count = count;
+        // kube-controller-manager furnishes each namespace, which must not overlap a timing.
+        for_each(count - 200..count, async |index| {
+            api.wait("ServiceAccount", &namespace(index), "default", |_| true).await;
+            api.wait("ConfigMap", &namespace(index), "kube-root-ca.crt", |_| true).await;
+        })
+        .await;
+        measure::rest(&self.release).await;
+    }
+
+    async fn time_copies(&self, verb: &str, trigger: impl Future<Output = ()>) -> f64 {
+        let since = Timestamp::now();
+        trigger.await;
+        let is_copy = |request: &Request| request.verb == verb && request.resource == "secrets" && request.name == PULL;
+        let seconds = measure::time_until(&self.release, since, self.count, is_copy).await;
+        measure::rest(&self.release).await;
+        seconds
+    }
+
+    async fn remove_rule(&self) {
+        let api = &self.world.api;
+        if api.get("ImagePullSecret", "", PULL).await.is_some() {
+            api.delete("ImagePullSecret", "", PULL).await;
+            measure::patiently("the rule to go", async || {
+                api.get("ImagePullSecret", "", PULL).await.is_none().then_some(())
+            })
+            .await;
+        }
+    }
+
+    async fn roll_out(&self) -> f64 {
+        self.remove_rule().await;
+        self.time_copies("create", async { drop(self.world.api.create(&rule(self.world, PULL)).await) }).await
+    }
+
+    async fn rotation(&self) -> f64 {
+        self.time_copies("patch", rotate(self.world)).await
+    }
+
+    /// The times that a bare client takes for the same creations and patches, with the controller stopped.
+    async fn baseline(&self, name: &str) -> [f64; 2] {
+        self.controller.stop().await;
+        let copy = self.world.api.get("Secret", &namespace(0), PULL).await.unwrap();
+        // The same size of mark, under names that the controller will not take for its own.
+        let mark = |part: &str| -> Value {
+            serde_json::from_str(&copy["metadata"][part].to_string().replace("quintet.dev", "example.com")).unwrap()
+        };
+        let (labels, annotations) = (mark("labels"), mark("annotations"));
+        let started = Instant::now();
+        let versions = for_each(0..self.count, async |index| {
+            let metadata =
+                json!({"namespace": namespace(index), "name": name, "labels": labels, "annotations": annotations});
+            let secret = json!({"kind": "Secret", "metadata": metadata, "type": copy["type"], "data": copy["data"]});
+            self.bare.create(&secret).await.text("/metadata/resourceVersion").to_owned()
+        })
+        .await;
+        let created = started.elapsed();
+        let data = json!({".dockerconfigjson": api::encode(copy.value(".dockerconfigjson").unwrap() + " ")});
+        for_each(0..self.count, async |index| {
+            let patch = json!({"metadata": {"resourceVersion": versions[index]}, "data": data});
+            self.bare.patch("Secret", &namespace(index), name, &patch).await;
+        })
+        .await;
+        let times = [created, started.elapsed() - created].map(|time| time.as_secs_f64());
+        self.controller.start();
+        self.controller.ready().await;
+        measure::rest(&self.release).await;
+        times
+    }
+
+    async fn scale(&mut self, table: &mut Table, each_at_1000: f64, rounds: u8) {
+        self.remove_rule().await;
+        self.grow_to(10_000).await;
+        let (mut ratios, mut seconds) = (Samples::default(), Samples::default());
+        for _ in 0..rounds {
+            let took = self.roll_out().await;
+            eprintln!("    {took:.1} s");
+            seconds.push(took);
+            ratios.push(took / 10_000.0 / each_at_1000);
+        }
+        let measured = format_args!("{ratios} times that at 1,000: {:.1} s in all", seconds.median());
+        table.check("Time per namespace at 10,000", measured, "1.3 times", ratios.median() <= 1.3);
+        table.memory("Peak memory at 10,000 namespaces", measure::memory(&self.controller, "VmHWM"), 40.0);
+        measure::restart(table, "10,000 namespaces", &self.release, &self.controller, || 0).await;
+    }
+}

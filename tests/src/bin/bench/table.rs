@@ -1,0 +1,86 @@
+//! The table of results.
+
+use std::fmt;
+use std::process::ExitCode;
+
+/// The values of several rounds.
+#[derive(Clone, Default)]
+pub struct Samples(Vec<f64>);
+
+impl Samples {
+    pub fn push(&mut self, value: f64) {
+        self.0.insert(self.0.partition_point(|&other| other < value), value);
+    }
+
+    /// The value below which this share of the samples lies.
+    pub fn quantile(&self, share: f64) -> f64 {
+        self.0[((self.0.len() - 1) as f64 * share).round() as usize]
+    }
+
+    pub fn median(&self) -> f64 {
+        self.quantile(0.5)
+    }
+}
+
+impl fmt::Display for Samples {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.2} ({:.2} to {:.2})", self.median(), self.quantile(0.0), self.quantile(1.0))
+    }
+}
+
+/// Timings of the controller and of its baseline, taken in pairs.
+#[derive(Default)]
+pub struct Race {
+    pub ours: Samples,
+    baseline: Samples,
+    ratios: Samples,
+}
+
+impl Race {
+    pub fn push(&mut self, ours: f64, baseline: f64) {
+        eprintln!("    {ours:.2} s against {baseline:.2} s");
+        self.ours.push(ours);
+        self.baseline.push(baseline);
+        self.ratios.push(ours / baseline);
+    }
+}
+
+#[derive(Default)]
+pub struct Table {
+    rows: Vec<String>,
+    missed: usize,
+}
+
+impl Table {
+    /// A figure that has a target.
+    pub fn check(&mut self, what: &str, measured: impl fmt::Display, target: &str, holds: bool) {
+        self.missed += usize::from(!holds);
+        self.row(format!("| {what} | {measured} | {target} | {} |", if holds { "met" } else { "MISSED" }));
+    }
+
+    /// A figure that is only reported.
+    pub fn report(&mut self, what: &str, measured: impl fmt::Display) {
+        self.row(format!("| {what} | {measured} | | |"));
+    }
+
+    pub fn memory(&mut self, what: &str, mib: f64, limit: f64) {
+        self.check(what, format_args!("{mib:.1} MiB"), &format!("{limit} MiB"), mib <= limit);
+    }
+
+    pub fn race(&mut self, what: &str, race: &Race, limit: f64) {
+        let (ours, baseline) = (race.ours.median(), race.baseline.median());
+        let measured = format_args!("{} times a bare client: {ours:.2} s against {baseline:.2} s", race.ratios);
+        self.check(what, measured, &format!("{limit} times"), race.ratios.median() <= limit);
+    }
+
+    fn row(&mut self, row: String) {
+        eprintln!("    {row}");
+        self.rows.push(row);
+    }
+
+    /// Prints the table, and fails if a target was missed.
+    pub fn print(&self) -> ExitCode {
+        println!("\n| What | Measured | Target | |\n|---|---|---|---|\n{}", self.rows.join("\n"));
+        if self.missed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+}
