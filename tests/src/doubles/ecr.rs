@@ -53,8 +53,6 @@ struct State {
     life: i64,
     /// A status and body that stand in for every answer.
     outage: Option<(u16, String)>,
-    /// A password to issue every time.
-    fixed: Option<String>,
     calls: Vec<Call>,
     tokens: Vec<Token>,
 }
@@ -63,7 +61,7 @@ impl Ecr {
     /// Starts one that lasts as long as `world`, whose calls count as writes and whose tokens last 12 hours.
     pub fn start(world: &World, moto: Option<&Moto>) -> Arc<Self> {
         let (planted, calls, tokens) = (world.planted.clone(), Vec::new(), Vec::new());
-        let state = Arc::new(Mutex::new(State { planted, life: 12 * 3600, outage: None, fixed: None, calls, tokens }));
+        let state = Arc::new(Mutex::new(State { planted, life: 12 * 3600, outage: None, calls, tokens }));
         let (served, counted, upstream) = (state.clone(), state.clone(), moto.map(|moto| moto.url.clone()));
         let handler = async move |head: Parts, body: Bytes| serve(&served, upstream.as_deref(), head, body).await;
         world.count_as_writes(move || lock(&counted).calls.len());
@@ -82,11 +80,6 @@ impl Ecr {
 
     pub fn set_outage(&self, answer: Option<(u16, String)>) {
         lock(&self.state).outage = answer;
-    }
-
-    /// Issues this password every time, so that two runs can be compared.
-    pub fn fix_password(&self, password: &str) {
-        lock(&self.state).fixed = Some(password.to_owned());
     }
 
     pub fn calls(&self) -> Vec<Call> {
@@ -135,7 +128,7 @@ async fn serve(state: &Mutex<State>, upstream: Option<&str>, head: Parts, body: 
 
 impl State {
     fn issue(&mut self) -> Value {
-        let (password, issued) = (self.fixed.clone().unwrap_or_else(|| self.planted.marker()), Timestamp::now());
+        let (password, issued) = (self.planted.marker(), Timestamp::now());
         let expires = Timestamp::from_second(issued.as_second() + self.life).unwrap();
         self.tokens.push(Token { password: password.clone(), issued, expires });
         json!({

@@ -1,7 +1,128 @@
-//! Scenarios.
+//! A rule by flags through a rotation, a resource from creation to deletion, and a takeover from imps.
 
-use crate::faults::Scenario;
+use serde_json::{Value, json};
+
+use crate::doubles::ecr::{Ecr, KEY_ID};
+use crate::faults::{Scenario, Trial};
+use crate::{Object, api};
+
+const CHART: &str = "pullsecret-merger";
+const RULE: &str = "ImagePullSecret";
+const KEY: &str = ".dockerconfigjson";
 
 pub fn all() -> Vec<Scenario> {
-    Vec::new()
+    vec![
+        Scenario::new(CHART, "rotation", |trial| Box::pin(rotation(trial))),
+        Scenario::new(CHART, "deletion", |trial| Box::pin(deletion(trial))).cluster_wide(),
+        Scenario::new(CHART, "takeover", |trial| Box::pin(takeover(trial))).cluster_wide(),
+    ]
+}
+
+fn pull_secret(namespace: &str, name: &str, password: &str) -> Value {
+    let config = json!({"auths": {"hub.io": {"username": "u", "password": password}}});
+    let mut secret = api::secret(namespace, name, &[(KEY, config.to_string())]);
+    secret["type"] = "kubernetes.io/dockerconfigjson".into();
+    secret
+}
+
+fn auths(secret: &Value) -> Value {
+    serde_json::from_str::<Value>(&secret.value(KEY).unwrap_or_default()).unwrap_or_default()["auths"].take()
+}
+
+/// Waits until the tenant's copy has this password for `hub.io`, and this many entries.
+async fn wait_copy(trial: &Trial, password: &str, entries: usize) -> Value {
+    let holds = |auths: Value| auths["hub.io"]["password"] == password && auths.as_object().unwrap().len() == entries;
+    trial.api.wait("Secret", &trial.namespace, "pull", |copy| holds(auths(copy))).await
+}
+
+/// Named after the run, so that it owns nothing that an earlier run left in the cluster.
+fn rule(trial: &Trial, accounts: &[&str]) -> Value {
+    let registry = json!({"credentials": [{"namespace": trial.system, "name": "hub"}]});
+    let target =
+        json!({"secret": {"name": "pull"}, "namespaces": {"names": [trial.namespace]}, "serviceAccounts": accounts});
+    json!({"kind": RULE, "metadata": {"name": trial.namespace}, "spec": {"registry": registry, "target": target}})
+}
+
+async fn rotation(trial: &Trial) -> Value {
+    let (api, ns, system, ecr) = (&trial.api, &trial.namespace, &trial.system, Ecr::start(trial, None));
+    let [key, first, second, third] = [(); 4].map(|()| trial.marker());
+    let login = [("accessKeyID", KEY_ID), ("secretKey", &key), ("region", "eu-west-1"), ("accountID", "210987654321")];
+    let mut login = api::secret(system, "ecr", &login);
+    login["type"] = "banzaicloud.io/aws-ecr-login-config".into();
+    api.create(&login).await;
+    api.create(&pull_secret(system, "hub", &first)).await;
+    let values = json!({
+        "sourceSecrets": [format!("{system}/ecr"), format!("{system}/hub")], "targetSecret": format!("{ns}/pull"),
+        "extraEnv": [{"name": "AWS_ENDPOINT_URL", "value": trial.proxy("ecr", &ecr.server.url)}],
+    });
+    trial.run(&trial.install(CHART, values).await).await;
+    wait_copy(trial, &first, 2).await;
+
+    api.apply(&pull_secret(system, "hub", &second)).await;
+    let mut restored = pull_secret(ns, "pull", "from an old backup");
+    let copy = wait_copy(trial, &second, 2).await;
+    for field in ["labels", "annotations"] {
+        restored["metadata"][field] = copy["metadata"][field].clone();
+    }
+    let calls = ecr.calls().len();
+    let recreate = async {
+        api.delete("Secret", system, "hub").await;
+        api.create(&pull_secret(system, "hub", &third)).await;
+        api.delete("Secret", ns, "pull").await;
+        // A request that was under way may have made a new one already.
+        drop(api.try_create(&restored).await);
+    };
+    trial.unseen(recreate).await;
+    let token =
+        auths(&wait_copy(trial, &third, 2).await)["210987654321.dkr.ecr.eu-west-1.amazonaws.com"]["password"].take();
+    json!({
+        "the token is one that ECR issued": ecr.tokens().iter().any(|issued| token == issued.password),
+        "calls to ECR once a token was saved": ecr.calls().len() - calls,
+    })
+}
+
+async fn deletion(trial: &Trial) -> Value {
+    let (api, ns, password) = (&trial.api, &trial.namespace, trial.marker());
+    api.create(&pull_secret(&trial.system, "hub", &password)).await;
+    let theirs = json!([{"name": "theirs"}]);
+    api.create(
+        &json!({"kind": "ServiceAccount", "metadata": {"namespace": ns, "name": "app"}, "imagePullSecrets": theirs}),
+    )
+    .await;
+    trial.run(&trial.install(CHART, json!({})).await).await;
+    api.create(&rule(trial, &["app"])).await;
+    api.wait_ready(RULE, "", ns).await;
+    let references = async || api.get("ServiceAccount", ns, "app").await.unwrap()["imagePullSecrets"].take();
+    let has_copy =
+        async || api.get("Secret", ns, "pull").await.is_some_and(|copy| auths(&copy)["hub.io"]["password"] == password);
+    let when_ready = json!([has_copy().await, references().await]);
+
+    api.delete(RULE, "", ns).await;
+    api.wait_gone(RULE, "", ns).await;
+    json!({"when ready": when_ready, "when gone": [has_copy().await, references().await]})
+}
+
+async fn takeover(trial: &Trial) -> Value {
+    let (api, ns, password) = (&trial.api, &trial.namespace, trial.marker());
+    let deselected = trial.new_namespace("deselected").await;
+    api.create(&pull_secret(&trial.system, "hub", &password)).await;
+    let release = trial.install(CHART, json!({})).await;
+    let uid = api.create(&rule(trial, &[])).await["metadata"]["uid"].take();
+    let plant = async |namespace| {
+        let mut copy = pull_secret(namespace, "pull", "from imps");
+        copy["metadata"]["labels"] = json!({"images.banzaicloud.io/owner-uid": uid});
+        copy["metadata"]["annotations"] = json!({"banzaicloud.com/last-applied": "zip"});
+        copy["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": "images.banzaicloud.io/v1alpha1", "kind": RULE, "name": ns, "uid": uid}]);
+        api.create(&copy).await
+    };
+    let before = plant(ns).await;
+    plant(&deselected).await;
+    trial.run(&release).await;
+    api.wait_ready(RULE, "", ns).await;
+    let after = wait_copy(trial, &password, 1).await;
+    json!({
+        "updated in place": after["metadata"]["uid"] == before["metadata"]["uid"],
+        "owner references": after["metadata"]["ownerReferences"],
+    })
 }
