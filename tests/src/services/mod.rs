@@ -1,5 +1,8 @@
 //! Real programs, other than the control plane, that tests install and start on loopback.
 
 pub mod moto;
+pub mod nginx;
+pub mod npm;
+pub mod oauth2;
 pub mod relay;
 pub mod vault;

@@ -1,0 +1,246 @@
+{{/* `cargo xtask generate` copies this from deploy/chart-shared: edit it there. */}}
+
+{{/* The controller's name. Unlike .Chart.Name, an alias in a parent chart does not change it. */}}
+{{- define "quintet.controller" -}}
+{{ index .Chart.Annotations "quintet.dev/controller" }}
+{{- end }}
+
+{{- define "quintet.name" -}}
+{{ .Values.nameOverride | default .Chart.Name | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "quintet.fullname" -}}
+{{- $name := include "quintet.name" . }}
+{{- $joined := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) }}
+{{- .Values.fullnameOverride | default $joined | trunc 63 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "quintet.serviceAccountName" -}}
+{{- if .Values.serviceAccount.create }}
+{{- .Values.serviceAccount.name | default (include "quintet.fullname" .) }}
+{{- else }}
+{{- required "serviceAccount.name must be set when serviceAccount.create is false" .Values.serviceAccount.name }}
+{{- end }}
+{{- end }}
+
+{{- define "quintet.selectorLabels" -}}
+app.kubernetes.io/name: {{ include "quintet.name" . | quote }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "quintet.labels" -}}
+{{ include "quintet.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/part-of: quintet
+app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | quote }}
+{{- end }}
+
+{{/* The metadata of the release's own namespaced objects. */}}
+{{- define "quintet.metadata" -}}
+name: {{ include "quintet.fullname" . | quote }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "quintet.labels" . | nindent 2 }}
+{{- end }}
+
+{{/*
+Container arguments for one flag, from (list "flag-name" VALUE): one per item of a list, the bare
+flag for true, and none for false, null or "". "$" is doubled so that the kubelet expands nothing.
+*/}}
+{{- define "quintet.flag" -}}
+{{- $name := index . 0 }}
+{{- $value := index . 1 }}
+{{- if kindIs "bool" $value }}
+{{- if $value }}
+- --{{ $name }}
+{{- end }}
+{{- else if kindIs "slice" $value }}
+{{- range $value }}{{ include "quintet.flag" (list $name .) }}{{ end }}
+{{- else if kindIs "float64" $value }}
+- --{{ $name }}={{ int64 $value }}
+{{- else if and (not (kindIs "invalid" $value)) (toString $value) }}
+- {{ printf "--%s=%v" $name $value | replace "$" "$$" | toJson }}
+{{- end }}
+{{- end }}
+
+{{/*
+A role and its binding to the controller, from (dict "root" $ "suffix" NAME "rules" YAML "namespaces" LIST):
+a Role in each of the namespaces, or a ClusterRole if the list is empty. Outside the release's own
+namespace the name includes that namespace, so that releases of one name do not collide.
+*/}}
+{{- define "quintet.role" -}}
+{{- $root := .root }}
+{{- if $root.Values.rbac.create }}
+{{- range $namespace := .namespaces | default (list "") | uniq }}
+{{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
+{{- $name := list (include "quintet.fullname" $root) $.suffix | compact | join "-" }}
+{{- if ne $namespace $root.Release.Namespace }}{{ $name = printf "%s:%s" $root.Release.Namespace $name }}{{ end }}
+{{- $metadata := dict "name" $name "labels" (include "quintet.labels" $root | fromYaml) }}
+{{- if $namespace }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- $.rules | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ $name | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "quintet.serviceAccountName" $root | quote }}
+    namespace: {{ $root.Release.Namespace | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The arguments and the role of a controller that elects a leader. */}}
+{{- define "quintet.leaseArgs" -}}
+{{- include "quintet.flag" (list "lease-name" (include "quintet.fullname" .)) }}
+{{- include "quintet.flag" (list "lease-duration" .Values.leaseDuration) }}
+{{- end }}
+
+{{- define "quintet.leaseRules" -}}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [{{ include "quintet.fullname" . | quote }}]
+  verbs: [get, create, patch]
+{{- end }}
+
+{{- define "quintet.leaseRole" -}}
+{{ include "quintet.role" (dict "root" . "suffix" "lease" "rules" (include "quintet.leaseRules" .) "namespaces" (list .Release.Namespace)) }}
+{{- end }}
+
+{{/*
+The CRD in files/crd.yaml. It is a template so that it upgrades with the chart, and it is kept on
+uninstall, since deleting it would delete every resource of its kind. A release leaves it to another
+release of this controller that already holds it.
+*/}}
+{{- define "quintet.crd" -}}
+{{- if .Values.crds.install }}
+{{- $crd := .Files.Get "files/crd.yaml" | fromYaml }}
+{{- $live := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" $crd.metadata.name | default dict }}
+{{- $held := dig "metadata" "annotations" dict $live }}
+{{- $holder := printf "%s/%s" (get $held "meta.helm.sh/release-namespace") (get $held "meta.helm.sh/release-name") }}
+{{- $isQuintet := eq (dig "metadata" "labels" "app.kubernetes.io/part-of" "" $live) "quintet" }}
+{{- if not (and $isQuintet (ne $holder "/") (ne $holder (printf "%s/%s" .Release.Namespace .Release.Name))) }}
+{{- $_ := set $crd.metadata "labels" (include "quintet.labels" . | fromYaml) }}
+{{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Delete=false,Prune=false") }}
+{{- toYaml $crd }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "quintet.image" -}}
+{{- $image := .Values.image }}
+{{- if $image.digest }}{{ $image.repository }}@{{ $image.digest }}
+{{- else }}{{ $image.repository }}:{{ $image.tag | default .Chart.AppVersion }}
+{{- end }}
+{{- end }}
+
+{{/*
+The ServiceAccount and the Deployment. The chart defines "<controller>.args", "<controller>.env",
+"<controller>.volumes" and "<controller>.volumeMounts", each a YAML list or nothing.
+*/}}
+{{- define "quintet.workload" -}}
+{{- $controller := include "quintet.controller" . }}
+{{- $volumes := include (print $controller ".volumes") . | fromYamlArray }}
+{{- $mounts := include (print $controller ".volumeMounts") . | fromYamlArray }}
+{{- $caBundle := .Values.caBundle | default dict }}
+{{- if $caBundle.configMap }}
+{{- $items := list (dict "key" $caBundle.key "path" "ca.crt") }}
+{{- $volumes = append $volumes (dict "name" "ca-bundle" "configMap" (dict "name" $caBundle.configMap "items" $items)) }}
+{{- $mounts = append $mounts (dict "name" "ca-bundle" "mountPath" "/etc/quintet/ca-bundle" "readOnly" true) }}
+{{- end }}
+{{- if .Values.serviceAccount.create }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "quintet.serviceAccountName" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "quintet.labels" . | nindent 4 }}
+  {{- with .Values.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+automountServiceAccountToken: false
+---
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "quintet.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ int .Values.replicaCount }}
+  selector:
+    matchLabels:
+      {{- include "quintet.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "quintet.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "quintet.serviceAccountName" . | quote }}
+      automountServiceAccountToken: true
+      enableServiceLinks: false
+      {{- $pod := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
+      {{- $_ := set $pod "securityContext" .Values.podSecurityContext }}
+      {{- $_ := set $pod "volumes" (concat $volumes .Values.extraVolumes) }}
+      {{- range $field, $value := $pod }}
+      {{- if $value }}
+      {{- dict $field $value | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: {{ $controller }}
+          image: {{ include "quintet.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            {{- include "quintet.flag" (list "log-level" .Values.logLevel) | indent 12 }}
+            {{- include "quintet.flag" (list "log-format" .Values.logFormat) | indent 12 }}
+            {{- if $caBundle.configMap }}
+            - --ca-bundle=/etc/quintet/ca-bundle/ca.crt
+            {{- end }}
+            {{- include (print $controller ".args") . | trim | nindent 12 }}
+            {{- with .Values.extraArgs }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            {{- with concat (include (print $controller ".env") . | fromYamlArray) .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- $container := pick .Values "resources" "securityContext" }}
+          {{- $_ := set $container "volumeMounts" (concat $mounts .Values.extraVolumeMounts) }}
+          {{- range $field, $value := $container }}
+          {{- if $value }}
+          {{- dict $field $value | toYaml | nindent 10 }}
+          {{- end }}
+          {{- end }}
+{{- end }}

@@ -1,0 +1,17 @@
+{{- define "token-refresher.rules" }}
+- apiGroups: [quintet.dev]
+  resources: [managedtokens]
+  verbs: [get, list, watch, patch]
+- apiGroups: [quintet.dev]
+  resources: [managedtokens/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- end }}
+
+{{- include "quintet.role" (dict "root" . "rules" (include "token-refresher.rules" .) "namespaces" .Values.watchNamespaces) }}
+{{ include "quintet.leaseRole" . }}

@@ -1,0 +1,12 @@
+{{- define "token-refresher.args" }}
+{{- include "quintet.leaseArgs" . }}
+{{- include "quintet.flag" (list "watch-namespace" .Values.watchNamespaces) }}
+{{- include "quintet.flag" (list "allow-endpoint" .Values.allowEndpoints) }}
+{{- include "quintet.flag" (list "github-api-version" .Values.githubApiVersion) }}
+{{- end }}
+
+{{- define "token-refresher.env" }}{{ end }}
+{{- define "token-refresher.volumes" }}{{ end }}
+{{- define "token-refresher.volumeMounts" }}{{ end }}
+
+{{- include "quintet.workload" . }}

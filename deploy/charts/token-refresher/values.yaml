@@ -1,0 +1,82 @@
+# Work in these namespaces only, with Roles and no ClusterRole. Empty means all.
+watchNamespaces: []
+
+# The only places that a ManagedToken's URL may point to. Empty means https://api.github.com alone.
+allowEndpoints: []
+
+# The version of GitHub's REST API to ask for. Empty means 2022-11-28.
+githubApiVersion: ""
+
+# A ConfigMap with extra root certificates for outbound calls.
+caBundle:
+  configMap: ""
+  key: ca.crt
+
+# How long a standby waits for a silent leader.
+leaseDuration: 15s
+
+crds:
+  # The CRD upgrades with the chart and is kept on uninstall.
+  install: true
+
+# The rest is the same in every chart: `cargo xtask generate` writes it.
+
+image:
+  # Set this to where you pushed the image. The default names no registry that others could write to.
+  repository: localhost/quintet/token-refresher
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # "sha256:..."; wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+nameOverride: ""
+fullnameOverride: ""
+replicaCount: 1
+
+# error, warn, info, debug or trace. No level logs a secret value.
+logLevel: info
+# json or text
+logFormat: json
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+rbac:
+  create: true
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+priorityClassName: ""
+
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# Helm passes this to every subchart. The chart reads nothing from it.
+global: {}

@@ -1,0 +1,5 @@
+//! Doubles of hosted services. Each refuses what the real service refuses.
+
+pub mod bridge;
+pub mod ecr;
+pub mod github;
