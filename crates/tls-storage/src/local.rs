@@ -154,7 +154,7 @@ impl Local {
         (self.held, self.in_place, self.damage, self.damaged_since) = (Some(held.clone()), true, None, None);
         (self.saved_record, self.record) = (record.clone(), record);
         let (not_after, fingerprint) = (cert::show(held.pair.leaf.not_after), &held.pair.leaf.fingerprint);
-        tracing::info!(dir = ?self.folder.0, not_after, fingerprint, "wrote the certificate to the folder");
+        tracing::info!(dir = %self.folder.0.display(), not_after, fingerprint, "wrote the certificate to the folder");
         Ok(aside)
     }
 }
