@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http::{Method, Request, Response, StatusCode};
+use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
 use kube::{Client, Config};
 use tokio::sync::{OnceCell, Semaphore};
@@ -39,8 +40,12 @@ pub(crate) async fn local(name: &'static str, namespace: Option<String>, metrics
 pub fn remote(process: &Process, config: Config) -> Result<Client, Problem> {
     let namespace = config.default_namespace.clone();
     let inner = OnceCell::from(connect(process.name, config)?);
-    let guard =
-        Guard { inner, service: "remote-cluster", ..Guard::new(process.name, &process.metrics, &process.fence) };
+    let guard = Guard {
+        inner,
+        service: "remote-cluster",
+        max_reply: crate::http::MAX_REPLY,
+        ..Guard::new(process.name, &process.metrics, &process.fence)
+    };
     Ok(guard.into_client(namespace))
 }
 
@@ -59,6 +64,7 @@ struct Guard {
     service: &'static str,
     inner: OnceCell<Client>,
     guessed_namespace: Option<String>,
+    max_reply: usize,
     slots: Semaphore,
     paused_until: Mutex<Instant>,
     metrics: Metrics,
@@ -72,6 +78,7 @@ impl Guard {
             service: "kubernetes",
             inner: OnceCell::new(),
             guessed_namespace: None,
+            max_reply: usize::MAX,
             slots: Semaphore::new(MAX_IN_FLIGHT),
             paused_until: Mutex::new(Instant::now()),
             metrics: metrics.clone(),
@@ -114,7 +121,8 @@ impl Guard {
                 return Ok(response);
             }
             let (head, body) = response.into_parts();
-            Ok::<_, kube::Error>(Response::from_parts(head, Body::from(body.collect_bytes().await?)))
+            let body = Limited::new(body, self.max_reply).collect().await.map_err(kube::Error::Service)?;
+            Ok::<_, kube::Error>(Response::from_parts(head, Body::from(body.to_bytes())))
         };
         let result = match tokio::time::timeout(DEADLINE, exchange).await {
             Ok(result) => result.map_err(BoxError::from),
