@@ -90,19 +90,18 @@ impl Inputs {
         within.map(|(_, owner)| owner.clone()).collect()
     }
 
-    /// Whether the RemoteSecret or its uploads have changed since its running pass read them.
+    /// Whether an input has changed since the pass read it.
     pub fn is_overtaken(&self, owner: &Key) -> bool {
         let state = lock(&self.0);
-        let own = state.owners.get(owner).and_then(|reads| reads.versions.get(&(Kind::RemoteSecret, owner.clone())));
-        own.is_some_and(|versions| versions.heard > versions.read)
+        state.owners.get(owner).is_some_and(|reads| reads.versions.values().any(|it| it.heard > it.read))
     }
 
     /// Ends a pass, and says whether it needs another at once.
     pub fn end(&self, owner: &Key) -> bool {
-        let mut state = lock(&self.0);
-        let Some(reads) = state.owners.get_mut(owner) else { return false };
-        reads.running = false;
-        reads.versions.values().any(|versions| versions.heard > versions.read)
+        if let Some(reads) = lock(&self.0).owners.get_mut(owner) {
+            reads.running = false;
+        }
+        self.is_overtaken(owner)
     }
 
     /// Forgets a RemoteSecret.

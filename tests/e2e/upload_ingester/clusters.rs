@@ -1,6 +1,7 @@
 //! Delivery to another cluster, which is a second real API server.
 
 use quintet_tests::cluster::Cluster;
+use quintet_tests::server::Server;
 use quintet_tests::{Object, Value, api, daemon, e2e, json, release};
 use tokio::net::TcpListener;
 
@@ -152,5 +153,31 @@ fn credentials_also_reach_a_namespace_of_the_local_cluster() {
         tenant.declare_here("db", json!({"name": "db"})).await;
         world.api.wait_event(tenant.ns, "db", "target cleanup failed").await;
         assert_eq!(tenant.ready("db").await.items("/status/targets").len(), 1);
+    });
+}
+
+#[test]
+fn an_oversized_kubeconfig_or_reply_is_refused_and_not_quoted() {
+    e2e(async |world| {
+        let (tenant, secret) = (Tenant::of(world), world.marker());
+        let flood = secret.repeat((3 << 20) / secret.len());
+        let server = world.keep(Server::http(axum::Router::new().fallback(async move || flood)));
+        world.start(CHART, json!({"allowEndpoints": [server.url]})).await;
+        let far = json!({"namespace": "apps", "apiUrl": server.url, "clusterCredentialsSecret": "login"});
+        tenant.declare("db", json!({"secret": {"name": "db"}, "targets": [far]})).await;
+        tenant.upload("db", &[("a", &secret)]).await;
+
+        let aliases = format!("a: &a {}\nb: [{}]", secret.repeat(2000), "*a,".repeat(20_000));
+        for (kubeconfig, text) in [(aliases, "YAML aliases"), (secret.repeat(20_000), "over the limit of 128 KiB")] {
+            world.api.apply(&api::secret(tenant.ns, "login", &[("kubeconfig", kubeconfig)])).await;
+            tenant.reports("db", "NoCredentials", text).await;
+        }
+        save_kubeconfig(
+            tenant,
+            &json!({"certificate-authority-data": api::encode(world.cluster.ca.pem())}),
+            json!({"token": secret}),
+        )
+        .await;
+        tenant.reports("db", "ApiUnavailable", "length limit exceeded").await;
     });
 }

@@ -2,10 +2,10 @@
 //! works across the whole cluster here.
 
 use quintet_tests::services::vault::Vault;
-use quintet_tests::{Object, Release, Value, World, api, daemon, e2e_alone, json, until};
+use quintet_tests::{Controller, Object, Release, Value, World, api, daemon, e2e_alone, json, until};
 
 use crate::docs::follow;
-use crate::tenant::{CHART, FINALIZERS, KIND, LINKED, LINKED_BY, MANAGED_BY, Tenant, references};
+use crate::tenant::{CHART, FINALIZERS, KIND, LINKED, LINKED_BY, MANAGED_BY, Tenant, UPLOAD_LABEL, references};
 
 const PAGE: &str = "upload-ingester-migration.md";
 const OLD_DEPLOYMENT: &str = "remote-secret-controller-manager";
@@ -80,6 +80,20 @@ async fn vault(world: &World) -> (std::sync::Arc<Vault>, Value) {
     (vault, values)
 }
 
+async fn what_the_old_schema_let_in_fails_alone(tenant: Tenant<'_>, controller: &Controller) {
+    tenant.declare("garbled", json!({"secret": {}, "targets": "none"})).await;
+    controller.wait_log("garbled does not fit its schema").await;
+    tenant.remove("garbled").await;
+    for (secret, text) in [
+        (json!({"type": "kubernetes.io/service-account-token"}), "cannot be delivered"),
+        (json!({"labels": {UPLOAD_LABEL: "remotesecret"}}), "cannot carry"),
+    ] {
+        tenant.patch(KIND, "db", json!({"spec": {"secret": secret}})).await;
+        tenant.reports("db", "InvalidSpec", text).await;
+        tenant.patch(KIND, "db", json!({"spec": {"secret": {"type": null, "labels": null}}})).await;
+    }
+}
+
 async fn migrate(world: &World, values: &Value) -> Release {
     let file = daemon::scratch("migration").join("migration.yaml");
     std::fs::write(&file, values.to_string()).unwrap();
@@ -113,6 +127,7 @@ fn remote_secret_is_replaced_in_place_and_can_return() {
         );
         world.api.create(&tenant.full("waiting", "db", &[("password", &new)])).await;
         tenant.fails("waiting", "upgrade the CRD").await;
+        what_the_old_schema_let_in_fails_alone(tenant, &controller).await;
         controller.stop().await;
         release.uninstall().await;
 

@@ -103,7 +103,7 @@ async fn each_site(context: &Context, plan: &mut Plan, pick: impl Fn(&Site) -> b
     futures::future::join_all(clusters).await;
 }
 
-/// Returns when a slow cluster should no longer hold up an upload or an edit. Stopping is as safe as a crash.
+/// Returns when a slow cluster should no longer hold up an upload, an edit or a repair. Stopping is as safe as a crash.
 async fn overtaken(context: &Context, owner: &Key) {
     tokio::time::sleep(PATIENCE).await;
     while !context.inputs.is_overtaken(owner) {
