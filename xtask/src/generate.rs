@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use crate::shell::{self, cargo};
 
 const SHARED_VALUES_FOLLOW: &str = "# The rest is the same in every chart: `cargo xtask generate` writes it.\n";
+const SHARED_TEMPLATES: [&str; 3] = ["_quintet.tpl", "policies.yaml", "monitoring.yaml"];
 
 /// Writes the files of these charts or, with `check`, fails if any is out of date.
 pub fn run(controllers: &[&str], check: bool) -> Result<()> {
@@ -46,13 +47,11 @@ fn files(controller: &str) -> Result<Vec<(PathBuf, String)>> {
     let schema = schema(&read(&chart.join("values.schema.json"))?, &read(&shared.join("properties.json"))?, &values)
         .with_context(|| format!("in the values schema of {controller}"))?;
     let notice = "{{/* `cargo xtask generate` copies this from deploy/chart-shared: edit it there. */}}";
-    let templates = format!("{notice}\n\n{}", read(&shared.join("_quintet.tpl"))?);
 
-    let mut files = vec![
-        (chart.join("values.yaml"), values),
-        (chart.join("values.schema.json"), schema),
-        (chart.join("templates/_quintet.tpl"), templates),
-    ];
+    let mut files = vec![(chart.join("values.yaml"), values), (chart.join("values.schema.json"), schema)];
+    for name in SHARED_TEMPLATES {
+        files.push((chart.join("templates").join(name), format!("{notice}\n\n{}", read(&shared.join(name))?)));
+    }
     if chart.join("templates/crd.yaml").exists() {
         shell::run(&mut cargo(&["build", "--quiet", "--workspace", "--bin", controller]))?;
         let crd = shell::read(std::process::Command::new(shell::target().join("debug").join(controller)).arg("crd"))?;

@@ -78,5 +78,35 @@ extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
 
+podDisruptionBudget:
+  enabled: false
+  maxUnavailable: 1
+
+networkPolicy:
+  enabled: false
+  # Peers that may read /metrics. Empty means none; the kubelet's probes pass regardless.
+  metricsFrom: []
+  # DNS, and HTTPS to the API server and outside services. Narrow these, and add other ports that it calls.
+  egress:
+    - ports:
+        - {protocol: UDP, port: 53}
+        - {protocol: TCP, port: 53}
+    - ports:
+        - {protocol: TCP, port: 443}
+        - {protocol: TCP, port: 6443}
+
+# These two need the CRDs of the Prometheus operator. Their labels are for its selectors.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Where your people can read docs/operations.md. Each alert links to its entry there.
+  runbookUrl: ""
+  # How near an expiry counts as near. 0 means 15 minutes, or 7 days for tls-storage.
+  expiryWindowSeconds: 0
+
 # Helm passes this to every subchart. The chart reads nothing from it.
 global: {}

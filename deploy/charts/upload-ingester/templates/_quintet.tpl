@@ -244,3 +244,17 @@ spec:
           {{- end }}
           {{- end }}
 {{- end }}
+
+{{/* The end of every chart's notes. */}}
+{{- define "quintet.notes" -}}
+{{- $deployment := printf "--namespace %s deployment/%s" .Release.Namespace (include "quintet.fullname" .) -}}
+To see that the controller runs:
+
+  kubectl rollout status {{ $deployment }}
+  kubectl logs {{ $deployment }}
+{{- if hasPrefix "localhost/quintet/" .Values.image.repository }}
+
+The image is {{ include "quintet.image" . }}, which no registry serves. Unless you
+loaded it onto the nodes, push it and set image.repository, as docs/install.md shows.
+{{- end }}
+{{- end }}

@@ -1,0 +1,128 @@
+{{- $controller := include "quintet.controller" . }}
+{{- $labels := include "quintet.labels" . | fromYaml }}
+{{- /* Prometheus names the job after the Service. */}}
+{{- $job := printf "%s-metrics" (include "quintet.fullname" . | trunc 55 | trimSuffix "-") }}
+
+{{- if .Values.serviceMonitor.enabled }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $job | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- toYaml $labels | nindent 4 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "quintet.selectorLabels" . | nindent 4 }}
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ include "quintet.fullname" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- merge (dict) $labels .Values.serviceMonitor.labels | toYaml | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "quintet.selectorLabels" . | nindent 6 }}
+  endpoints:
+    - {port: http, path: /metrics, interval: {{ .Values.serviceMonitor.interval | quote }}}
+{{- end }}
+
+{{- /* An alert's last annotations, from (list $ ALERT). */}}
+{{- define "quintet.runbook" -}}
+{{- $anchor := index . 1 | lower -}}
+runbook: docs/operations.md#{{ $anchor }}
+{{- with (first .).Values.prometheusRule.runbookUrl }}
+runbook_url: {{ printf "%s#%s" . $anchor | quote }}
+{{- end }}
+{{- end }}
+
+{{- if .Values.prometheusRule.enabled }}
+{{- if not .Values.serviceMonitor.enabled }}
+{{- fail "the alerts select the series that the ServiceMonitor scrapes; set serviceMonitor.enabled too" }}
+{{- end }}
+{{- $ours := printf "job=%q, namespace=%q" $job .Release.Namespace }}
+{{- $object := "{{ with $labels.object_namespace }}{{ . }}/{{ end }}{{ $labels.object_name }}" }}
+{{- $perObject := "max by (job, namespace, object_namespace, object_name)" }}
+{{- $left := printf "%s (quintet_credential_expiry_timestamp_seconds{%s}) - time()" $perObject $ours }}
+{{- $failures := printf "%s (quintet_consecutive_failures{%s})" $perObject $ours }}
+{{- $window := int64 .Values.prometheusRule.expiryWindowSeconds }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "quintet.fullname" . | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- merge (dict) $labels .Values.prometheusRule.labels | toYaml | nindent 4 }}
+spec:
+  groups:
+    - name: {{ $controller }}
+      rules:
+        {{- if ne $controller "upload-ingester" }}
+        - alert: QuintetCredentialExpiring
+          {{- if eq $controller "tls-storage" }}
+          {{- /* A leaf that is cut short by its CA's expiry, or is static, runs out with nothing failing. */}}
+          expr: |-
+            min by (job, namespace, object_namespace, object_name) (quintet_credential_expiry_timestamp_seconds{ {{- $ours }}}) - time() < {{ $window | default 604800 }}
+          {{- else }}
+          {{- /* A short-lived token is always near its expiry, so that alone is no cause for alarm. */}}
+          expr: |-
+            ({{ $left }} < {{ $window | default 900 }} and {{ $failures }} > 0)
+            or {{ $left }} < 0
+          {{- end }}
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: "The credential of {{ $object }} is about to expire, or has."
+            {{- include "quintet.runbook" (list . "QuintetCredentialExpiring") | nindent 12 }}
+        {{- end }}
+        - alert: QuintetRepeatedFailures
+          expr: |-
+            {{ $failures }} >= 3
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $controller }} keeps failing on {{ $object }}."
+            {{- include "quintet.runbook" (list . "QuintetRepeatedFailures") | nindent 12 }}
+        {{- if eq $controller "upload-ingester" }}
+        {{- $rejections := printf "quintet_upload_rejections_total{%s}" $ours }}
+        - alert: QuintetUploadWaiting
+          {{- /* A series begins at 1, which increase() does not see. */}}
+          expr: |-
+            count by (job, namespace, reason) (
+              increase({{ $rejections }}[1h]) > 0
+              or ({{ $rejections }} unless last_over_time({{ $rejections }}[1h] offset 1h))
+            )
+          labels: {severity: warning}
+          annotations:
+            summary: "An upload was left waiting within the last hour: {{ "{{ $labels.reason }}" }}."
+            {{- include "quintet.runbook" (list . "QuintetUploadWaiting") | nindent 12 }}
+        {{- end }}
+        {{- if hasKey .Values "leaseDuration" }}
+        - alert: QuintetNoLeader
+          expr: |-
+            absent(quintet_leader{ {{- $ours }}}) or max by (job, namespace) (quintet_leader{ {{- $ours }}}) == 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "No replica of {{ $controller }} holds the Lease."
+            {{- include "quintet.runbook" (list . "QuintetNoLeader") | nindent 12 }}
+        {{- else }}
+        - alert: QuintetDown
+          expr: |-
+            absent(up{ {{- $ours }}}) or max by (job, namespace) (up{ {{- $ours }}}) == 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: "No replica of {{ $controller }} answers."
+            {{- include "quintet.runbook" (list . "QuintetDown") | nindent 12 }}
+        {{- end }}
+{{- end }}

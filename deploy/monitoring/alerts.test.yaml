@@ -1,0 +1,121 @@
+# Unit tests of the charts' alerts, for `promtool test rules`. The end-to-end suite `charts` renders
+# each rule file, as a release of the chart's name in the namespace "ops", and runs this beside them.
+rule_files:
+  - token-refresher.yaml
+  - upload-ingester.yaml
+  - tls-storage.yaml
+tests:
+  - name: a token is expiring if it is near its end and failing, or past its end
+    interval: 1m
+    input_series:
+      - series: 'quintet_credential_expiry_timestamp_seconds{job="token-refresher-metrics",namespace="ops",object_namespace="ci",object_name="failing"}'
+        values: 1800x40
+      - series: 'quintet_consecutive_failures{job="token-refresher-metrics",namespace="ops",object_namespace="ci",object_name="failing"}'
+        values: 1x25 0 stale
+      - series: 'quintet_credential_expiry_timestamp_seconds{job="token-refresher-metrics",namespace="ops",object_namespace="ci",object_name="short-lived"}'
+        values: 300+60x40
+      - series: 'quintet_consecutive_failures{job="token-refresher-metrics",namespace="ops",object_namespace="ci",object_name="short-lived"}'
+        values: 0x40
+      - series: 'quintet_credential_expiry_timestamp_seconds{job="token-refresher-metrics",namespace="another-release",object_namespace="ci",object_name="expired"}'
+        values: 0x40
+    alert_rule_test:
+      - {eval_time: 14m, alertname: QuintetCredentialExpiring}
+      - eval_time: 20m
+        alertname: QuintetCredentialExpiring
+        exp_alerts: &expiring
+          - exp_labels: {severity: critical, job: token-refresher-metrics, namespace: ops, object_namespace: ci, object_name: failing}
+            exp_annotations:
+              summary: The credential of ci/failing is about to expire, or has.
+              runbook: docs/operations.md#quintetcredentialexpiring
+      - {eval_time: 28m, alertname: QuintetCredentialExpiring}
+      - {eval_time: 35m, alertname: QuintetCredentialExpiring, exp_alerts: *expiring}
+
+  - name: a certificate is expiring a week ahead on any replica, with nothing failing
+    interval: 1m
+    input_series:
+      - series: 'quintet_credential_expiry_timestamp_seconds{job="tls-storage-metrics",namespace="ops",pod="a",object_namespace="ops",object_name="web-tls"}'
+        values: 605400x20
+      - series: 'quintet_credential_expiry_timestamp_seconds{job="tls-storage-metrics",namespace="ops",pod="b",object_namespace="ops",object_name="web-tls"}'
+        values: 7776000x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: QuintetCredentialExpiring}
+      - eval_time: 15m
+        alertname: QuintetCredentialExpiring
+        exp_alerts:
+          - exp_labels: {severity: critical, job: tls-storage-metrics, namespace: ops, object_namespace: ops, object_name: web-tls}
+            exp_annotations:
+              summary: The credential of ops/web-tls is about to expire, or has.
+              runbook: docs/operations.md#quintetcredentialexpiring
+
+  - name: failures alert when they last, and not when a retry succeeds
+    interval: 1m
+    input_series:
+      - series: 'quintet_consecutive_failures{job="upload-ingester-metrics",namespace="ops",object_namespace="ci",object_name="stuck"}'
+        values: 3+1x20
+      - series: 'quintet_consecutive_failures{job="upload-ingester-metrics",namespace="ops",object_namespace="ci",object_name="recovered"}'
+        values: 3+1x8 0x12
+    alert_rule_test:
+      - {eval_time: 9m, alertname: QuintetRepeatedFailures}
+      - eval_time: 11m
+        alertname: QuintetRepeatedFailures
+        exp_alerts:
+          - exp_labels: {severity: warning, job: upload-ingester-metrics, namespace: ops, object_namespace: ci, object_name: stuck}
+            exp_annotations:
+              summary: upload-ingester keeps failing on ci/stuck.
+              runbook: docs/operations.md#quintetrepeatedfailures
+
+  - name: the first failed upload alerts, and so does a later one
+    interval: 1m
+    input_series:
+      - series: 'quintet_upload_rejections_total{job="upload-ingester-metrics",namespace="ops",operation="secret_data_upload",reason="invalid_upload_secret"}'
+        values: _x10 1x90 2x20
+    alert_rule_test:
+      - {eval_time: 5m, alertname: QuintetUploadWaiting}
+      - eval_time: 15m
+        alertname: QuintetUploadWaiting
+        exp_alerts: &waiting
+          - exp_labels: {severity: warning, job: upload-ingester-metrics, namespace: ops, reason: invalid_upload_secret}
+            exp_annotations:
+              summary: "An upload was left waiting within the last hour: invalid_upload_secret."
+              runbook: docs/operations.md#quintetuploadwaiting
+      - {eval_time: 90m, alertname: QuintetUploadWaiting}
+      - {eval_time: 110m, alertname: QuintetUploadWaiting, exp_alerts: *waiting}
+
+  - name: there is no leader when all stand by or all are gone, but a handover is fine
+    interval: 1m
+    input_series:
+      - series: 'quintet_leader{job="upload-ingester-metrics",namespace="ops",pod="a"}'
+        values: 1x4 0x35
+      - series: 'quintet_leader{job="upload-ingester-metrics",namespace="ops",pod="b"}'
+        values: 0x6 1x33
+      - series: 'quintet_leader{job="token-refresher-metrics",namespace="ops",pod="c"}'
+        values: 1x9 0x9 stale
+    alert_rule_test:
+      - {eval_time: 6m, alertname: QuintetNoLeader}
+      - {eval_time: 13m, alertname: QuintetNoLeader}
+      - eval_time: 17m
+        alertname: QuintetNoLeader
+        exp_alerts: &leaderless
+          - exp_labels: {severity: critical, job: token-refresher-metrics, namespace: ops}
+            exp_annotations:
+              summary: No replica of token-refresher holds the Lease.
+              runbook: docs/operations.md#quintetnoleader
+      - {eval_time: 30m, alertname: QuintetNoLeader, exp_alerts: *leaderless}
+
+  - name: a controller without a Lease is down when no replica answers or is left
+    interval: 1m
+    input_series:
+      - series: 'up{job="tls-storage-metrics",namespace="ops",pod="a"}'
+        values: 0x19 stale
+      - series: 'up{job="tls-storage-metrics",namespace="ops",pod="b"}'
+        values: 1x9 0x9 stale
+    alert_rule_test:
+      - {eval_time: 9m, alertname: QuintetDown}
+      - eval_time: 17m
+        alertname: QuintetDown
+        exp_alerts: &down
+          - exp_labels: {severity: critical, job: tls-storage-metrics, namespace: ops}
+            exp_annotations:
+              summary: No replica of tls-storage answers.
+              runbook: docs/operations.md#quintetdown
+      - {eval_time: 30m, alertname: QuintetDown, exp_alerts: *down}
