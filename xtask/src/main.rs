@@ -1,7 +1,14 @@
 //! Quintet's automation, run as `cargo xtask`. It depends on no controller, so it compiles quickly.
 
+mod binaries;
 mod generate;
+mod image;
+mod kind;
+mod oci;
+mod publish;
+mod sbom;
 mod shell;
+mod shipping;
 mod test;
 mod verbs;
 
@@ -13,13 +20,21 @@ use anyhow::{Result, bail};
 const CONTROLLERS: [&str; 5] =
     ["token-refresher", "upload-ingester", "pullsecret-merger", "bridge-installation", "tls-storage"];
 
+/// The version of every crate, image and chart.
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
 const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
   demo [--keep]                  show the five controllers at work on a local control plane
   test                           formatting, lints, generated files, unit and end-to-end tests
+  test --release                 the slow checks: images, cargo install and cargo package
   e2e [FILTER]                   the end-to-end tests of one controller, or those whose name holds FILTER
   e2e --faults [FILTER]          the whole fault sweep
+  image [CONTROLLER]             write target/images/CONTROLLER.tar, an OCI archive, and its SBOM
+  publish BASE [--plain-http]    push those images, and charts that name them, with skopeo and helm
+  kind                           run the images as Pods; needs kind and a container engine
+  release FOLDER...              for the release workflow: publish and sign each architecture's images
   generate [--check] [CHART]     write the CRDs and the shared parts of the charts";
 
 fn main() -> ExitCode {
@@ -41,6 +56,11 @@ fn run(args: &[&str]) -> Result<()> {
         }
         ["demo", rest @ ..] => test::harness_program("demo", rest),
         ["test"] => test::all(),
+        ["test", "--release"] => shipping::all(),
+        ["image", only @ ..] => image::run(&chosen(only)?),
+        ["publish", base, flags @ ..] => publish::to_registry(base, flags),
+        ["kind"] => kind::run(),
+        ["release", folders @ ..] if !folders.is_empty() => publish::release(folders),
         ["e2e", "--faults", rest @ ..] => test::harness_program("sweep", rest),
         ["e2e"] => test::e2e(None),
         ["e2e", filter] if !filter.starts_with('-') => test::e2e(Some(filter)),

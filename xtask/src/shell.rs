@@ -17,6 +17,23 @@ pub fn target() -> PathBuf {
     root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
+/// The folder of this name in the build directory, emptied.
+pub fn empty_folder(name: &str) -> Result<PathBuf> {
+    let folder = target().join(name);
+    if folder.exists() {
+        std::fs::remove_dir_all(&folder)?;
+    }
+    std::fs::create_dir_all(&folder)?;
+    Ok(folder)
+}
+
+/// A command of a program on `PATH`.
+pub fn command(program: &str, args: &[&str]) -> Command {
+    let mut command = Command::new(program);
+    command.args(args).current_dir(root());
+    command
+}
+
 /// A cargo command. Select with `--workspace` and a target: `--package` resolves other features, and
 /// so builds every dependency a second time.
 pub fn cargo(args: &[&str]) -> Command {

@@ -30,8 +30,11 @@ pub fn e2e(filter: Option<&str>) -> Result<()> {
     build()?;
     verbs::reset()?;
     let suite = filter.map(|filter| filter.replace('-', "_"));
-    let suite = suite.filter(|suite| shell::root().join("tests/e2e").join(suite).join("main.rs").exists());
-    let mut args = vec!["test", "--workspace", "--no-fail-fast", "--test", suite.as_deref().unwrap_or("*")];
+    let suites = suites()?;
+    let suite = suite.filter(|suite| suites.contains(suite));
+    let mut args = vec!["test", "--workspace", "--no-fail-fast"];
+    let chosen = if suite.is_some() { suite.as_slice() } else { &suites };
+    args.extend(chosen.iter().flat_map(|suite| ["--test", suite]));
     if let (Some(filter), None) = (filter, &suite) {
         args.push(filter);
         let listed = shell::read(cargo(&args).args(["--quiet", "--", "--list"]))?;
@@ -43,6 +46,13 @@ pub fn e2e(filter: Option<&str>) -> Result<()> {
         None => step("Permissions that no test used", verbs::check),
         Some(_) => Ok(()),
     }
+}
+
+/// The suites of `tests/e2e`. `--test '*'` would also select the image tests, which need a release build.
+fn suites() -> Result<Vec<String>> {
+    let folders = std::fs::read_dir(shell::root().join("tests/e2e"))?.collect::<Result<Vec<_>, _>>()?;
+    let suites = folders.into_iter().filter(|folder| folder.path().join("main.rs").exists());
+    Ok(suites.map(|folder| folder.file_name().to_string_lossy().into_owned()).collect())
 }
 
 /// Builds the controllers and runs one of the harness's own programs.

@@ -1,0 +1,99 @@
+//! The values that every chart has.
+
+use quintet_tests::world::block_on;
+use quintet_tests::{Object, Value, json, root};
+
+use crate::jobs::ALL;
+use crate::{extras, merged, only, render};
+
+#[test]
+fn each_usual_value_reaches_its_place_in_every_chart() {
+    let spread = json!([{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway"}]);
+    let resources = json!({"requests": {"cpu": "1", "memory": "1Gi"}, "limits": {"memory": "2Gi"}});
+    let of_the_pod = json!({
+        "imagePullSecrets": [{"name": "pull"}], "nodeSelector": {"disk": "ssd"}, "priorityClassName": "high",
+        "tolerations": [{"operator": "Exists"}], "affinity": {"nodeAffinity": {}}, "topologySpreadConstraints": spread,
+    });
+    let others = json!({
+        "image": {"repository": "registry.example:5000/x", "tag": "2", "pullPolicy": "Always"},
+        "nameOverride": "short", "fullnameOverride": "full", "replicaCount": 0, "resources": resources,
+        "serviceAccount": {"create": false, "name": "mine"}, "rbac": {"create": false}, "global": {"any": 1},
+        "podSecurityContext": {"runAsUser": null, "fsGroup": 7}, "securityContext": {"runAsGroup": 8},
+        "podLabels": {"team": "a", "app.kubernetes.io/name": "hijack"}, "podAnnotations": {"note": "b"},
+        "extraArgs": ["--listen=[::]:8080"], "extraEnv": [{"name": "HTTPS_PROXY", "value": "c"}],
+        "extraVolumes": [{"name": "v", "emptyDir": {}}], "extraVolumeMounts": [{"name": "v", "mountPath": "/v"}],
+    });
+    for chart in ALL {
+        let objects = block_on(render(chart, merged(of_the_pod.clone(), others.clone()))).unwrap();
+        let kinds =
+            objects.iter().map(|object| object.text("/kind")).filter(|&kind| kind != "CustomResourceDefinition");
+        assert_eq!(kinds.collect::<Vec<_>>(), ["Deployment"], "{chart}");
+        let deployment = only(&objects, "Deployment");
+        assert_eq!((deployment.name(), &deployment["spec"]["replicas"]), ("full", &json!(0)));
+        let pod = &deployment["spec"]["template"];
+        for (field, value) in of_the_pod.as_object().unwrap() {
+            assert_eq!(pod["spec"][field], *value, "{chart}: {field}");
+        }
+        for (pointer, value) in [
+            ("/metadata/labels/team", json!("a")),
+            ("/metadata/labels/app.kubernetes.io~1name", json!("short")),
+            ("/metadata/annotations/note", json!("b")),
+            ("/spec/serviceAccountName", json!("mine")),
+            ("/spec/securityContext/fsGroup", json!(7)),
+            ("/spec/securityContext/runAsUser", Value::Null),
+            ("/spec/containers/0/securityContext/runAsGroup", json!(8)),
+            ("/spec/containers/0/image", json!("registry.example:5000/x:2")),
+            ("/spec/containers/0/imagePullPolicy", json!("Always")),
+            ("/spec/containers/0/resources", resources.clone()),
+        ] {
+            assert_eq!(pod.pointer(pointer).unwrap_or(&Value::Null), &value, "{chart}: {pointer}");
+        }
+        for (pointer, value) in [
+            ("/spec/containers/0/args", "extraArgs"),
+            ("/spec/containers/0/env", "extraEnv"),
+            ("/spec/containers/0/volumeMounts", "extraVolumeMounts"),
+            ("/spec/volumes", "extraVolumes"),
+        ] {
+            assert_eq!(pod.items(pointer).last(), Some(&others[value][0]), "{chart}: {value}");
+        }
+    }
+}
+
+#[test]
+fn a_typo_or_values_that_cannot_work_are_refused_by_name() {
+    let (on, chart) = (json!({"enabled": true}), "tls-storage");
+    let typos = ALL.map(|chart| (chart, json!({"replicas": 2}), "replicas"));
+    for (chart, values, named) in typos.into_iter().chain([
+        (chart, json!({"serviceMonitor": {"enable": true}}), "enable"),
+        (chart, json!({"image": {"digest": "abc"}}), "digest"),
+        (chart, json!({"serviceAccount": {"create": false}}), "serviceAccount.name"),
+        (chart, json!({"prometheusRule": on}), "serviceMonitor.enabled"),
+        (chart, json!({"prometheusRule": {"runbookUrl": "https://docs.example/{{ .x }}"}}), "runbookUrl"),
+        (chart, json!({"networkPolicy": on, "serviceMonitor": on}), "networkPolicy.metricsFrom"),
+    ]) {
+        let refusal = block_on(render(chart, values)).unwrap_err();
+        assert!(refusal.contains(named), "{chart}: {refusal}");
+    }
+}
+
+#[test]
+fn a_network_policy_lets_in_only_those_that_it_names() {
+    let policy = |values| only(&block_on(render("tls-storage", values)).unwrap(), "NetworkPolicy")["spec"].clone();
+    let closed = policy(json!({"networkPolicy": {"enabled": true, "egress": []}}));
+    assert_eq!(closed["policyTypes"], json!(["Ingress", "Egress"]));
+    assert_eq!((&closed["ingress"], &closed["egress"]), (&Value::Null, &Value::Null));
+    assert_eq!(policy(extras())["ingress"][0]["from"], extras()["networkPolicy"]["metricsFrom"]);
+}
+
+#[test]
+fn every_chart_has_the_version_of_the_crates() {
+    for chart in ALL {
+        let text = std::fs::read_to_string(root().join("deploy/charts").join(chart).join("Chart.yaml")).unwrap();
+        let metadata = quintet_tests::api::documents(&text).remove(0);
+        assert_eq!(
+            [metadata.text("/version"), metadata.text("/appVersion")],
+            [env!("CARGO_PKG_VERSION"); 2],
+            "{chart}"
+        );
+    }
+}

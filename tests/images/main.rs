@@ -1,0 +1,8 @@
+//! The images in `target/images`, read by tools that we did not write, and run in a chroot.
+//! `cargo xtask test --release` builds them and runs these tests.
+
+mod archives;
+mod chroot;
+#[path = "../e2e/charts/jobs.rs"]
+mod jobs;
+mod registry;
