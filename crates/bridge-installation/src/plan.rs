@@ -182,7 +182,7 @@ impl Memory {
             Answer::Denied(problem) if problem.reason == TOKEN_REFUSED => {
                 let since = *self.state.refused_since.get_or_insert(now.as_second());
                 let lasted = u64::try_from(now.as_second().saturating_sub(since)).unwrap_or(0);
-                if Duration::from_secs(lasted) > revoked_after {
+                if Duration::from_secs(lasted) >= revoked_after {
                     // The identity stays until a new one has come: a proxy that answers 401 to
                     // everything must not cost it.
                     self.state.pending = Some(pending(Call::Register));

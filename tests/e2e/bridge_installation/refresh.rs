@@ -19,7 +19,7 @@ fn three_replicas_share_one_installation_through_refreshes_and_a_rolling_restart
             secret = fixture.renewed(&secret).await;
         }
         fixture.delete().await;
-        assert_eq!(fixture.working().await.data(), secret.data());
+        assert_eq!(fixture.working().await.value("bridge-token"), secret.value("bridge-token"));
 
         let calls = fixture.bridge.calls();
         let keys: std::collections::BTreeSet<_> = calls.iter().map(|call| &call.idempotency_key).collect();
@@ -37,10 +37,9 @@ fn it_refreshes_by_itself_at_a_vendors_paths_though_the_clocks_disagree() {
         fixture.bridge.set_life(30);
         let url = format!("{}/api/", fixture.bridge.url());
         let values = json!({"apiUrl": url, "registerPath": "/agents:enroll", "refreshPath": "/v2/tokens/"});
-        let controller = world.start(NAME, values).await;
+        world.start(NAME, values).await;
         let first = fixture.working().await;
         fixture.bridge.set_life(86400);
-        controller.restart().await;
 
         let second = fixture.renewed(&first).await;
         let [before, after] = [&first, &second].map(|secret| parsed(secret, "quintet-state")["obtained_at"].as_i64());

@@ -162,7 +162,7 @@ fn archives_come_back_with_the_secret_but_can_be_removed_by_hand() {
 #[test]
 fn only_an_hour_of_401s_leads_to_a_new_identity_which_a_failed_save_does_not_lose() {
     let mut memory = registered();
-    assert_eq!([2000, 5600].map(|now| deny(&mut memory, TOKEN_REFUSED, now)), [Call::Refresh; 2]);
+    assert_eq!([2000, 5599].map(|now| deny(&mut memory, TOKEN_REFUSED, now)), [Call::Refresh; 2]);
     let mut memory = started(&memory.data(), 5700);
     assert_eq!(deny(&mut memory, TOKEN_REFUSED, 5700), Call::Refresh);
     assert_eq!(call(&mut memory, 5700).call, Call::Register);

@@ -16,6 +16,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new(NAME, "takeover and repair", |trial| Box::pin(takeover_and_repair(trial))),
         Scenario::new(NAME, "revocation", |trial| Box::pin(revocation(trial))),
         Scenario::new(NAME, "deletion", |trial| Box::pin(deletion(trial))).memory_only(),
+        Scenario::new(NAME, "unseen recreation", |trial| Box::pin(recreation(trial))).memory_only(),
     ]
 }
 
@@ -40,6 +41,16 @@ impl<'a> Story<'a> {
         let data = [("bridge-token", identity.as_str()), ("theirs", "kept")];
         self.trial.api.create(&api::secret(&self.trial.system, NAME, &data)).await;
         identity
+    }
+
+    /// Runs a replica that holds an identity and has written nothing, so that no fault has struck yet.
+    async fn run_settled(&self) -> Value {
+        let release = self.trial.install(NAME, json!({"apiUrl": self.bridge.url()})).await;
+        let founder = self.trial.replica(&release).await;
+        let secret = self.working(|_| true).await;
+        founder.stop().await;
+        self.trial.run(&release).await.ready().await;
+        secret
     }
 
     async fn patch(&self, patch: Value) {
@@ -106,13 +117,21 @@ async fn revocation(trial: &Trial) -> Value {
 
 async fn deletion(trial: &Trial) -> Value {
     let story = Story::new(trial);
-    let release = trial.install(NAME, json!({"apiUrl": story.bridge.url()})).await;
-    let founder = trial.replica(&release).await;
-    let before = story.working(|_| true).await;
-    founder.stop().await;
-    // It has written nothing yet, so no fault has struck. Once it is ready it holds the identity.
-    trial.run(&release).await.ready().await;
-    trial.unseen(trial.api.delete("Secret", &trial.system, NAME)).await;
+    let before = story.run_settled().await;
+    trial.api.delete("Secret", &trial.system, NAME).await;
     story.working(|secret| secret.data() == before.data()).await;
+    story.facts().await
+}
+
+async fn recreation(trial: &Trial) -> Value {
+    let story = Story::new(trial);
+    let before = story.run_settled().await;
+    let partial = [("bridge-token", before.value("bridge-token").unwrap()), ("theirs", "kept".to_owned())];
+    let recreate = async {
+        trial.api.delete("Secret", &trial.system, NAME).await;
+        trial.api.create(&api::secret(&trial.system, NAME, &partial)).await;
+    };
+    trial.unseen(recreate).await;
+    story.working(|secret| secret.value("token") == before.value("token")).await;
     story.facts().await
 }
