@@ -1,5 +1,6 @@
 //! Quintet's automation, run as `cargo xtask`. It depends on no controller, so it compiles quickly.
 
+mod bench;
 mod binaries;
 mod generate;
 mod image;
@@ -27,10 +28,11 @@ const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
   demo [--keep]                  show the five controllers at work on a local control plane
-  test                           formatting, lints, generated files, unit and end-to-end tests
+  test                           formatting, lints, generated files, unit and end-to-end tests, some faults
   test --release                 the slow checks: images, cargo install and cargo package
   e2e [FILTER]                   the end-to-end tests of one controller, or those whose name holds FILTER
   e2e --faults [FILTER]          the whole fault sweep
+  bench [PART...]                measure speed and memory against their targets
   image [CONTROLLER]             write target/images/CONTROLLER.tar, an OCI archive, and its SBOM
   publish BASE [--plain-http]    push those images, and charts that name them, with skopeo and helm
   kind                           run the images as Pods; needs kind and a container engine
@@ -57,6 +59,7 @@ fn run(args: &[&str]) -> Result<()> {
         ["demo", rest @ ..] => test::harness_program("demo", rest),
         ["test"] => test::all(),
         ["test", "--release"] => shipping::all(),
+        ["bench", rest @ ..] => bench::run(rest),
         ["image", only @ ..] => image::run(&chosen(only)?),
         ["publish", base, flags @ ..] => publish::to_registry(base, flags),
         ["kind"] => kind::run(),

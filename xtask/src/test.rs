@@ -18,7 +18,8 @@ pub fn all() -> Result<()> {
     step("Generated files", || generate::run(&CONTROLLERS, true))?;
     step("Unit tests", || shell::run(&mut cargo(&["test", "--workspace", "--lib", "--bins"])))?;
     step("Examples in rustdoc", || shell::run(&mut cargo(&["test", "--workspace", "--doc"])))?;
-    e2e(None)
+    e2e(None)?;
+    step("A sample of the fault sweep", || harness_program("sweep", &["--sample", "2", "--jobs", "4"]))
 }
 
 fn build() -> Result<()> {
