@@ -28,12 +28,24 @@ fn a_name_that_waits_for_deletion_never_brings_its_data_back() {
         drop(failing);
         remote.round_trip(&[("new", b"2")]).await;
 
+        // A reuse that is cut short and repeated adds its version once.
+        remote.recreate().await;
+        let versions =
+            async || call(&moto, &remote, "ListSecretVersionIds", json!({})).await.unwrap().items("/Versions").len();
+        let (before, failing) = (versions().await, moto.relay.answer("UpdateSecretVersionStage", 500, ""));
+        let upload = remote.upload(&[("new", b"2")]).await;
+        upload.waits_with("answered 500").await;
+        drop(failing);
+        upload.stored().await;
+        assert_eq!(versions().await, before + 1);
+        remote.delivers(&[("new", b"2")]).await;
+
         // Somebody else's deletion is not undone.
         call(&moto, &remote, "DeleteSecret", json!({})).await.unwrap();
         let upload = remote.upload(&[("new", b"3")]).await;
         upload.waits_with("is still being deleted").await;
         remote.delivers(&[("new", b"2")]).await;
-        assert_eq!(moto.relay.calls("RestoreSecret").len(), 1);
+        assert_eq!(moto.relay.calls("RestoreSecret").len(), 2);
         call(&moto, &remote, "DeleteSecret", json!({"ForceDeleteWithoutRecovery": true})).await.unwrap();
         upload.stored().await;
         remote.delivers(&[("new", b"3")]).await;

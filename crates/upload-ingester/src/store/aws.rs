@@ -80,11 +80,10 @@ impl SecretsManager {
 
     pub async fn write(&self, key: &Key, data: &Data, read: &Stored, upload: &str) -> Result<(), Problem> {
         let (name, value) = (self.name(key), layout::to_aws(key, data, self.layout)?);
-        let id = version_id(upload, read, &value);
         let result = match read.version.as_deref() {
-            None => self.create(key, &name, &value, &id).await,
-            Some(WAITING) => self.reuse(&name, &value, &id).await,
-            Some(old) => self.replace(&name, &value, &id, old).await,
+            None => self.create(key, &name, &value, upload).await,
+            Some(WAITING) => self.reuse(&name, &value, upload).await,
+            Some(old) => self.replace(&name, &value, upload, old).await,
         };
         match result {
             Ok(()) => {
@@ -132,7 +131,8 @@ impl SecretsManager {
         }
     }
 
-    async fn create(&self, key: &Key, name: &str, value: &AwsValue, id: &str) -> Result<(), Problem> {
+    async fn create(&self, key: &Key, name: &str, value: &AwsValue, upload: &str) -> Result<(), Problem> {
+        let id = &version_id(upload, "", value);
         if self.client.create(key, name, value, id).await? {
             return Ok(());
         }
@@ -142,18 +142,19 @@ impl SecretsManager {
         if labels.iter().any(|label| label == CURRENT) { Ok(()) } else { Err(changed(name)) }
     }
 
-    async fn replace(&self, name: &str, value: &AwsValue, id: &str, old: &str) -> Result<(), Problem> {
+    async fn replace(&self, name: &str, value: &AwsValue, upload: &str, old: &str) -> Result<(), Problem> {
+        let id = &version_id(upload, old, value);
         self.client.add_version(name, value, id, STAGED).await?;
         self.client.move_label(name, CURRENT, Some(old), id).await
     }
 
-    async fn reuse(&self, name: &str, value: &AwsValue, id: &str) -> Result<(), Problem> {
+    async fn reuse(&self, name: &str, value: &AwsValue, upload: &str) -> Result<(), Problem> {
         let secret = self.client.describe(name).await?;
         let secret = secret.filter(|secret| secret.waits_for_deletion).ok_or_else(|| changed(name))?;
         match secret.version(CURRENT) {
             Some(old) if secret.version(DELETED) == Some(old) => {
                 self.client.restore(name).await?;
-                self.replace(name, value, id, old).await
+                self.replace(name, value, upload, old).await
             }
             // Restoring it would bring back data that somebody else meant to be gone.
             _ => {
@@ -172,9 +173,9 @@ fn changed(name: &str) -> Problem {
 /// The idempotency token, which becomes the version's ID. AWS ignores a repeat and refuses the same
 /// token with another value, so it covers all that decides the value. The value itself stays out:
 /// the ID is no secret, and returning to earlier data must make a new version.
-fn version_id(upload: &str, read: &Stored, value: &AwsValue) -> String {
+fn version_id(upload: &str, replaces: &str, value: &AwsValue) -> String {
     let is_plain = matches!(value, AwsValue::Text(_));
-    text::sha256_hex(format!("{upload} {} {is_plain}", read.version.as_deref().unwrap_or_default()).as_bytes())
+    text::sha256_hex(format!("{upload} {replaces} {is_plain}").as_bytes())
 }
 
 #[cfg(test)]
@@ -183,15 +184,11 @@ mod tests {
 
     #[test]
     fn a_versions_id_follows_the_upload_and_what_it_replaces_but_not_the_values() {
-        let id = |upload, version: Option<&str>, value| {
-            version_id(upload, &Stored { data: None, version: version.map(str::to_owned) }, &value)
-        };
+        let id = |upload, replaces, value| version_id(upload, replaces, &value);
         let text = |value: &str| AwsValue::Text(value.to_owned());
-        let first = id("u1", None, text("a"));
-        assert_eq!((first.len(), &first), (64, &id("u1", None, text("b"))));
-        for other in
-            [id("u2", None, text("a")), id("u1", Some("v"), text("a")), id("u1", None, AwsValue::Binary(vec![]))]
-        {
+        let first = id("u1", "", text("a"));
+        assert_eq!((first.len(), &first), (64, &id("u1", "", text("b"))));
+        for other in [id("u2", "", text("a")), id("u1", "v", text("a")), id("u1", "", AwsValue::Binary(vec![]))] {
             assert_ne!(first, other);
         }
     }
