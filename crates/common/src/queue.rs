@@ -202,7 +202,8 @@ impl<K: Clone + Ord> State<K> {
         self.running.remove(&key);
         let entry = self.entries.entry(key.clone()).or_default();
         let wait = entry.next_wait(outcome);
-        let (again, idle) = (entry.wanted.take(), entry.timer.is_none() && wait.is_none());
+        // A failing key stays known, so that a new term reports it again.
+        let (again, idle) = (entry.wanted.take(), entry.timer.is_none() && wait.is_none() && outcome.is_ok());
         if idle {
             self.entries.remove(&key);
         }
@@ -271,11 +272,13 @@ mod tests {
     async fn a_change_during_a_pass_brings_another_after_it() {
         let queue = Queue::default();
         queue.add(1);
-        queue.add_after(2, Duration::from_millis(100));
+        let first = std::cell::Cell::new(true);
         let pass = async |key| {
-            match key {
-                1 => sleep(Duration::from_millis(500)).await,
-                _ => queue.add(1),
+            if first.replace(false) {
+                queue.add_after(2, Duration::from_millis(100));
+                sleep(Duration::from_millis(500)).await;
+            } else if key == 2 {
+                queue.add(1);
             }
             Ok(None)
         };
@@ -289,6 +292,15 @@ mod tests {
         let log = starts(&queue, 9, async |_| std::future::pending().await).await;
         assert_eq!(log[15..], [(15, 0), (16, 1000)]);
         assert_eq!(starts(&queue, 9, async |_| Ok(None)).await.len(), 17);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_key_that_waits_for_an_edit_gets_a_pass_in_the_next_run() {
+        let queue = Queue::default();
+        queue.add(1);
+        for _ in 0..2 {
+            assert_eq!(starts(&queue, 9, async |_| Err(Problem::await_edit("X", ""))).await, [(1, 0)]);
+        }
     }
 
     #[tokio::test(start_paused = true)]

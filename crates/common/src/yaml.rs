@@ -1,10 +1,18 @@
 //! The one door to the YAML library, whose errors quote their input and so stay in here.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// Every non-empty document of a YAML (or JSON) text. The error gives a position and nothing else.
+const MAX_NESTING: usize = 64;
+/// The parser looks at every open bracket for every token, and quoted brackets can hide the depth.
+const MAX_BRACKETS_TIMES_TOKENS: usize = 20_000_000;
+
+/// Every non-empty document of a YAML (or JSON) text. The error follows the word "holds", and gives
+/// a cause or a position but none of the text.
 pub fn documents(text: &str) -> Result<Vec<Value>, String> {
+    check_cost(text)?;
     let mut documents = Vec::new();
     for document in serde_yaml::Deserializer::from_str(text) {
         match Value::deserialize(document) {
@@ -21,6 +29,35 @@ pub fn documents(text: &str) -> Result<Vec<Value>, String> {
     Ok(documents)
 }
 
+/// Refuses what would make the library take minutes or gigabytes.
+fn check_cost(text: &str) -> Result<(), String> {
+    let depths = text.bytes().scan(0_usize, |depth, byte| {
+        *depth = match byte {
+            b'[' | b'{' => *depth + 1,
+            b']' | b'}' => depth.saturating_sub(1),
+            _ => *depth,
+        };
+        Some(*depth)
+    });
+    if depths.max() > Some(MAX_NESTING) {
+        return Err(format!("YAML that nests more than {MAX_NESTING} levels deep"));
+    }
+    let tokens = text.matches(['[', '{', ',', ':', '?', '!', '&', '"', '\'', '\n']).count();
+    if text.matches(['[', '{']).count().saturating_mul(tokens) > MAX_BRACKETS_TIMES_TOKENS {
+        return Err("YAML with too many brackets for its size".to_owned());
+    }
+    let names = |sigil| {
+        let is_name = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+        let names = text.split(sigil).skip(1).filter_map(move |rest| rest.split(|c| !is_name(c)).next());
+        names.filter(|name| !name.is_empty())
+    };
+    let anchors: BTreeSet<_> = names('&').collect();
+    if names('*').any(|alias| anchors.contains(alias)) {
+        return Err("YAML aliases, whose values have to be written out".to_owned());
+    }
+    Ok(())
+}
+
 /// Writes one of our own values, such as a CRD, as YAML.
 pub fn to_string(value: &impl Serialize) -> anyhow::Result<String> {
     Ok(serde_yaml::to_string(value)?)
@@ -33,6 +70,18 @@ mod tests {
     #[test]
     fn empty_documents_are_skipped() {
         assert_eq!(documents("---\n---\na: 1\n---\n").unwrap(), [serde_json::json!({"a": 1})]);
+    }
+
+    #[test]
+    fn text_that_is_costly_to_parse_is_refused_unparsed() {
+        for (text, cause) in [
+            ("a: &a [x]\nb: [*a,*a]".to_owned(), "aliases"),
+            ("[".repeat(100_000), "nests more than 64"),
+            (r#"["]","#.repeat(20_000), "too many brackets"),
+        ] {
+            assert!(documents(&text).unwrap_err().contains(cause), "{cause}");
+        }
+        assert!(documents("hosts: ['*.example', a&b]").is_ok());
     }
 
     #[test]

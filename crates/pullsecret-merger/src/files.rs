@@ -2,7 +2,6 @@
 //!
 //! If a file cannot be used it prints no result, so that a script never goes on with half of one.
 
-use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -21,7 +20,6 @@ use crate::source::{self, Source};
 
 /// Room for a full Secret in base64, twice over as `kubectl get` prints it.
 const MAX_FILE: usize = 4 * 1024 * 1024;
-const MAX_NESTING: usize = 64;
 /// A parsed value takes far more memory than its text.
 const MAX_VALUES: usize = 100_000;
 
@@ -103,32 +101,7 @@ fn documents(bytes: &[u8]) -> Result<Vec<Value>, String> {
         let values = serde_json::Deserializer::from_str(&text).into_iter().collect::<Result<_, _>>();
         return values.map_err(|error| format!("holds {}; {}", text::json_error(&error), docker::syntax_fix(&text)));
     }
-    check_yaml_cost(&text)?;
     yaml::documents(&text).map_err(|cause| format!("holds {cause}; {}", docker::syntax_fix(&text)))
-}
-
-/// Refuses what would make the YAML library take minutes or gigabytes.
-fn check_yaml_cost(text: &str) -> Result<(), String> {
-    let mut depth = 0_usize;
-    for byte in text.bytes() {
-        depth = match byte {
-            b'[' | b'{' => depth + 1,
-            b']' | b'}' => depth.saturating_sub(1),
-            _ => depth,
-        };
-        if depth > MAX_NESTING {
-            return Err(format!("nests more than {MAX_NESTING} levels deep; give a Secret manifest"));
-        }
-    }
-    let names = |sigil| {
-        let words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"&*-_".contains(c));
-        words.filter_map(move |word| word.strip_prefix(sigil)).filter(|name: &&str| !name.is_empty())
-    };
-    let anchors: BTreeSet<_> = names('&').collect();
-    if names('*').any(|alias| anchors.contains(alias)) {
-        return Err("uses YAML aliases; write their values out".to_owned());
-    }
-    Ok(())
 }
 
 fn config(object: &Value) -> Result<Config, String> {
@@ -211,8 +184,8 @@ mod tests {
                 "kind: Secret\ndata: {.dockercfg: '{}'}",
                 "file has a value in data key \".dockercfg\" that is not base64",
             ),
-            ("a: &a [x]\nb: [*a,*a]", "file uses YAML aliases"),
-            (&format!("a: {}", "[".repeat(1000)), "file nests more than 64 levels"),
+            ("a: &a [x]\nb: [*a,*a]", "file holds YAML aliases"),
+            (&format!("a: {}", "[".repeat(1000)), "file holds YAML that nests more than 64 levels"),
             (&"[".repeat(1000), "file holds invalid JSON at line 1"),
         ] {
             let error = rendered(text.as_bytes()).unwrap_err();

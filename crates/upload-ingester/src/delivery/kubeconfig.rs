@@ -10,8 +10,6 @@ use kube::Config;
 use serde_json::Value;
 
 const MAX_SIZE: usize = 128 * 1024;
-/// A YAML alias multiplies what it refers to, and tools write none.
-const MAX_ALIASES: usize = 8;
 
 /// The configuration for `server`. The error completes a sentence that begins with the key's name,
 /// and quotes nothing. `ca_bundle` stands in for a missing CA.
@@ -20,9 +18,6 @@ pub fn config(bytes: &[u8], server: &Endpoint, ca_bundle: Option<&str>) -> Resul
         return Err("is over the limit of 128 KiB; keep one context, with `kubectl config view --minify`".to_owned());
     }
     let text = text::decode(bytes)?;
-    if text.matches('*').count() > MAX_ALIASES {
-        return Err(format!("has more than {MAX_ALIASES} YAML aliases; write the values out"));
-    }
     let documents = yaml::documents(&text).map_err(|cause| format!("holds {cause}; correct it"))?;
     let root = documents.first().unwrap_or(&Value::Null);
     let context = entry(root, "context", root["current-context"].as_str());
