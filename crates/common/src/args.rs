@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Args, Command, Parser, ValueEnum};
 use tracing::level_filters::LevelFilter;
 
@@ -78,8 +79,17 @@ pub struct OutboundArgs {
 /// Parses the command line, or exits with the reason. Each `--some-flag` also reads `QUINTET_SOME_FLAG`.
 pub fn parse<P: Parser>() -> P {
     let mut command = with_environment(P::command());
-    let mut matches = command.get_matches_mut();
+    let matches = command.try_get_matches_from_mut(std::env::args_os());
+    let mut matches = matches.unwrap_or_else(|error| without_logins(error).exit());
     P::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.format(&mut command).exit())
+}
+
+/// clap quotes a value that it refuses, and a URL may hold a password or a token.
+fn without_logins(mut error: clap::Error) -> clap::Error {
+    if error.get(ContextKind::InvalidValue).is_some_and(|value| value.to_string().contains(['@', '?'])) {
+        error.insert(ContextKind::InvalidValue, ContextValue::String("(withheld)".to_owned()));
+    }
+    error
 }
 
 fn with_environment(command: Command) -> Command {
@@ -126,6 +136,15 @@ mod tests {
         let command = with_environment(SharedArgs::augment_args(Command::new("test")));
         let variables: Vec<_> = command.get_arguments().filter_map(|arg| arg.get_env()).collect();
         assert_eq!(variables, ["QUINTET_LISTEN", "QUINTET_NAMESPACE", "QUINTET_LOG_LEVEL", "QUINTET_LOG_FORMAT"]);
+    }
+
+    #[test]
+    fn a_refused_url_is_not_quoted_with_its_password() {
+        let command = EndpointArgs::augment_args(Command::new("test"));
+        let error =
+            command.try_get_matches_from(["test", "--allow-endpoint=https://me:hunter2@x.example"]).unwrap_err();
+        let message = without_logins(error).to_string();
+        assert!(message.contains("--allow-endpoint") && !message.contains("hunter2"), "{message}");
     }
 
     #[test]
