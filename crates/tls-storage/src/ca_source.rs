@@ -29,21 +29,22 @@ pub struct CaSource {
 }
 
 impl CaSource {
-    /// Loads the CA. Call it after reading the serving Secret: then the CA is no older than the leaf's.
-    pub async fn refresh(&mut self, process: &Process, origin: &Origin, view: View<'_>) -> Result<(), Problem> {
-        match origin {
-            Origin::Files(paths) => self.accept(&paths[0].display().to_string(), read_files(paths), view.now),
-            Origin::Secret(_) if matches!(view.stored, Stored::Unknown) => Ok(()),
-            Origin::Secret(name) => {
-                let key = Key::new(&*process.namespace, name);
-                let observed = secret::get(&process.client, &key).await?;
-                let values = [CERT, KEY].map(|name| observed.as_ref().and_then(|secret| value(secret, name)));
-                if values.iter().flatten().all(|value| value.is_empty()) {
-                    return self.fill(process, &key, observed.as_ref(), view).await;
-                }
-                self.accept(&format!("Secret {key}"), Pair::parse(values[0], values[1]), view.now)
-            }
+    pub fn load_files(&mut self, paths: &[PathBuf; 2], now: Time) -> Result<(), Problem> {
+        self.accept(&paths[0].display().to_string(), read_files(paths), now)
+    }
+
+    /// Call it after reading the serving Secret: then the CA is no older than the leaf's.
+    pub async fn load_secret(&mut self, process: &Process, name: &str, view: View<'_>) -> Result<(), Problem> {
+        if matches!(view.stored, Stored::Unknown) {
+            return Ok(());
         }
+        let key = Key::new(&*process.namespace, name);
+        let observed = secret::get(&process.client, &key).await?;
+        let values = [CERT, KEY].map(|name| observed.as_ref().and_then(|secret| value(secret, name)));
+        if values.iter().flatten().all(|value| value.is_empty()) {
+            return self.fill(process, &key, observed.as_ref(), view).await;
+        }
+        self.accept(&format!("Secret {key}"), Pair::parse(values[0], values[1]), view.now)
     }
 
     fn accept(&mut self, place: &str, pair: Result<Pair, String>, now: Time) -> Result<(), Problem> {

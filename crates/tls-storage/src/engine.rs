@@ -4,6 +4,7 @@
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::hash::{BuildHasher, RandomState};
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -26,7 +27,7 @@ use crate::pair::{FILES, Pair};
 use crate::reconcile::Reconciler;
 use crate::{cert, folder};
 
-/// Files are compared by content: a watch would miss a mounted volume's swap of links.
+/// Files are polled: a watch would miss a mounted volume's swap of links.
 const POLL: Duration = Duration::from_secs(1);
 /// How often `--once` starts over because another replica wrote first.
 const ONCE_ATTEMPTS: u32 = 50;
@@ -188,7 +189,10 @@ impl Files {
     }
 
     fn stamp(&self) -> Option<u64> {
-        Some(self.hasher.hash_one(self.paths.iter().map(|path| folder::read(path)).collect::<Vec<_>>()))
+        // Content alone would miss a file that a pass read while it was changed, and that was then put back.
+        let version = |path| std::fs::metadata(path).ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
+        let files: Vec<_> = self.paths.iter().map(|path| (version(path), folder::read(path))).collect();
+        Some(self.hasher.hash_one(files))
     }
 
     fn mark_seen(&self) {
@@ -204,6 +208,19 @@ impl Files {
 mod tests {
     use super::*;
     use crate::Config;
+
+    #[test]
+    fn a_file_that_was_changed_and_put_back_counts_as_changed() {
+        let dir = tempfile::tempdir().unwrap();
+        let files = Files::new(&Config::new("web", dir.path()).check().unwrap());
+        folder::replace(dir.path(), "tls.crt", b"same").unwrap();
+        // An open file keeps its inode from being used again.
+        let _first = std::fs::File::open(dir.path().join("tls.crt")).unwrap();
+        files.mark_seen();
+        assert!(!files.have_changed());
+        folder::replace(dir.path(), "tls.crt", b"same").unwrap();
+        assert!(files.have_changed());
+    }
 
     #[test]
     fn a_program_adds_valid_names_up_to_the_limit_and_only_with_a_ca() {

@@ -11,7 +11,7 @@ use common::{Key, Problem, Process, Remedy};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 
-use crate::ca_source::CaSource;
+use crate::ca_source::{CaSource, Origin};
 use crate::cert::{self, Time};
 use crate::engine::Link;
 use crate::local::Local;
@@ -105,6 +105,9 @@ impl<'a> Reconciler<'a> {
         if settling.is_some() {
             return Report { next: settling, is_settling: true, ..report };
         }
+        if let Some(Origin::Files(paths)) = self.link.settings.issuing.as_ref().map(|issuing| &issuing.origin) {
+            report.problems.extend(self.ca.load_files(paths, Timestamp::now().as_second()).err());
+        }
         let observed = self.observe(&mut report).await;
         if let Err(stale) = self.sync(&observed, &mut report).await {
             report.problems = vec![stale];
@@ -176,7 +179,9 @@ impl<'a> Reconciler<'a> {
         let Some(issuing) = &settings.issuing else {
             return Ok(plan::plan(if settings.read_only { &Mode::ReadOnly } else { &Mode::Mirror }, view));
         };
-        report.note(within(self.patience(), self.ca.refresh(self.process, &issuing.origin, view)).await)?;
+        if let Origin::Secret(name) = &issuing.origin {
+            report.note(within(self.patience(), self.ca.load_secret(self.process, name, view)).await)?;
+        }
         let (given, names) = (self.ca.given.as_ref(), &self.link.names());
         let issuer = Issuer { given, names, lifetime: issuing.lifetime, max_names: issuing.max_names };
         Ok(plan::plan(&Mode::Issue(issuer), view))

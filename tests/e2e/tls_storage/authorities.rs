@@ -100,8 +100,9 @@ fn a_replica_with_the_older_ca_leaves_the_newer_ones_leaf_alone() {
         }
         world.api.wait_event(&world.system, SECRET, "NewerCa").await;
         replicas[1].stop().await;
+        replicas[0].stop().await;
         fs::remove_dir_all(dir(&replicas[0])).unwrap();
-        replicas[0].restart().await;
+        replicas[0].start();
         let secret = agreed(world, &replicas, is_from(&new)).await;
         assert_eq!(secret.value("ca.crt").unwrap(), format!("{}{}", new.cert, old.cert));
         wait_failing(&replicas[0], true).await;

@@ -45,7 +45,7 @@ fn each_side_follows_the_other_and_is_restored_from_it() {
         api.delete("Secret", ns, SECRET).await;
         assert_eq!(agreed(world, all, holds(&second)).await["type"], "kubernetes.io/tls");
 
-        fs::remove_dir_all(&folder).unwrap();
+        fs::rename(&folder, folder.with_extension("lost")).unwrap();
         agreed(world, all, holds(&second)).await;
         fs::write(folder.join("tls.crt"), &second.cert[..200]).unwrap();
         let line: serde_json::Value =

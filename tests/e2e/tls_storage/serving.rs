@@ -106,7 +106,7 @@ fn nginx_from_the_example_goes_through_three_renewals_with_no_failed_handshake()
         let client = Client::new(&read(&dir(&sidecars[0]), "ca.crt").unwrap(), nginx.port);
         client.calling(&format!("web.{ns}.svc"), client.wait_renewals(3)).await;
         agreed(world, &sidecars, |_| true).await;
-        assert!(sidecars[0].log().matches("sent SIGHUP").count() >= 3, "{}", nginx.log());
+        assert!(nginx.log().matches("reconfiguring").count() >= 3, "{}", nginx.log());
         // They would go on renewing, which the final checks would take for unrest.
         for sidecar in sidecars {
             sidecar.stop().await;
