@@ -65,20 +65,39 @@ async fn contained(world: &World, registry: &Registry, release: &Release) -> Lau
     let environment = pod.environment(&world.api).await;
     let config = registry.json("crane", &["config", &image]).await["config"].take();
     assert_eq!(config["User"], "65532:65532");
-    let root = pod.root.display();
-    let (program, options) = if rustix::process::geteuid().is_root() {
-        ("chroot", vec!["--userspec=65532:65532".to_owned(), "--groups=".to_owned(), root.to_string()])
-    } else {
-        ("unshare", vec!["--map-user=65532".to_owned(), "--map-group=65532".to_owned(), format!("--root={root}")])
-    };
     let entrypoint = config.items("/Entrypoint").iter().map(|word| word.text("").to_owned());
-    launch.program = tools::on_path(program).unwrap_or_else(|| panic!("{program} on PATH"));
-    launch.args = options.into_iter().chain(entrypoint).chain(pod.arguments(&environment)).collect();
+    launch.program = program("unshare").into();
+    launch.args = confinement(&pod.root).into_iter().chain(entrypoint).chain(pod.arguments(&environment)).collect();
     launch.env.extend(environment);
     launch
         .env("KUBERNETES_SERVICE_HOST", "localhost")
         .env("KUBERNETES_SERVICE_PORT", world.cluster.url.rsplit(':').next().unwrap())
         .env("NO_PROXY", format!("127.0.0.1,localhost,{BRIDGE_HOST}"))
+}
+
+fn program(name: &str) -> String {
+    tools::on_path(name).unwrap_or_else(|| panic!("put {name} on PATH")).display().to_string()
+}
+
+/// The arguments of `unshare` that come before the container's command. Like every container runtime
+/// it supplies the random devices, which a static binary reads. The mounts end with the process.
+fn confinement(root: &Path) -> Vec<String> {
+    const SCRIPT: &str = r#"
+        mkdir -p "$0/dev"
+        for device in /dev/random /dev/urandom; do
+            [ -e "$0$device" ] || : > "$0$device"
+            mount --bind "$device" "$0$device"
+        done
+        exec "$@""#;
+    let (root, [unshare, sh, chroot]) = (root.to_str().unwrap(), ["unshare", "sh", "chroot"].map(program));
+    let mount: &[&str] = &["--mount", "--propagation=private", &sh, "-ec", SCRIPT, root];
+    let words = if rustix::process::geteuid().is_root() {
+        [mount, &[&chroot, "--userspec=65532:65532", "--groups=", root]].concat()
+    } else {
+        let become_user = [&unshare, "--map-user=65532", "--map-group=65532", "--root", root];
+        [&["--map-root-user"], mount, &become_user].concat()
+    };
+    words.into_iter().map(str::to_owned).collect()
 }
 
 fn set_mode(path: &Path, mode: u32) {

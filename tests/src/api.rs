@@ -63,6 +63,14 @@ pub fn secret<V: AsRef<[u8]>>(namespace: &str, name: &str, data: &[(&str, V)]) -
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": name}, "data": data})
 }
 
+/// An object as a backup tool restores it: without its UID, owner references and status.
+pub fn backed_up(mut object: Value) -> Value {
+    let kept = ["namespace", "name", "labels", "annotations", "finalizers"];
+    object["metadata"].as_object_mut().unwrap().retain(|field, _| kept.contains(&field.as_str()));
+    object.as_object_mut().unwrap().remove("status");
+    object
+}
+
 /// Readers for the parts of an object that tests look at most.
 pub trait Object {
     /// The string at a JSON pointer, or `""`.

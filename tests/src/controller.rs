@@ -1,11 +1,14 @@
 //! A controller's process.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::daemon::{self, Daemon, Signal};
 use crate::pod::Pod;
@@ -14,6 +17,7 @@ use crate::{lock, pki};
 
 /// Nothing listens here, so a call that would leave the machine fails at once.
 const DEAD_PROXY: &str = "http://127.0.0.1:9";
+const MEMORY_CAP: u64 = 128 * 1024 * 1024;
 
 /// How to start a controller. Adjust it, then pass it to [`crate::World::spawn`].
 #[derive(Clone)]
@@ -103,13 +107,23 @@ struct Shared {
     past_metrics: Mutex<String>,
 }
 
+/// Starts a controller under a memory cap, so that input which bloats it fails the test.
+fn capped(launch: &Launch, log: &Path) -> Arc<Daemon> {
+    let daemon = Daemon::spawn(&mut launch.command(), log);
+    let cap = Rlimit { current: Some(MEMORY_CAP), maximum: Some(MEMORY_CAP) };
+    // A test that has the process change its user puts it out of reach.
+    let result = prlimit(Pid::from_raw(daemon.pid().cast_signed()), Resource::Data, cap);
+    assert!(matches!(result, Ok(_) | Err(Errno::PERM | Errno::SRCH)), "cannot cap its memory: {result:?}");
+    Arc::new(daemon)
+}
+
 impl Controller {
     pub(crate) fn spawn(mut launch: Launch) -> Self {
         launch.args.retain(|arg| !arg.starts_with("--listen="));
         let address = launch.env.entry("QUINTET_LISTEN".to_owned());
         let url = format!("http://{}", address.or_insert_with(|| format!("127.0.0.1:{}", daemon::free_port())));
         let log = daemon::scratch("controller").join("log");
-        let daemon = Mutex::new(Arc::new(Daemon::spawn(&mut launch.command(), &log)));
+        let daemon = Mutex::new(capped(&launch, &log));
         let (wanted, past_metrics) = (AtomicBool::new(true), Mutex::default());
         Self(Arc::new(Shared { launch, url, log, http: pki::client(""), daemon, wanted, past_metrics }))
     }
@@ -175,7 +189,7 @@ impl Controller {
     /// Starts it again after it has ended, as the same Pod, and does not wait.
     pub fn start(&self) {
         assert!(!self.is_running(), "{} is still running", self.name());
-        *lock(&self.0.daemon) = Arc::new(Daemon::spawn(&mut self.0.launch.command(), &self.0.log));
+        *lock(&self.0.daemon) = capped(&self.0.launch, &self.0.log);
         self.0.wanted.store(true, Ordering::SeqCst);
     }
 

@@ -1,6 +1,7 @@
 //! What holds for every controller, whatever its job.
 
 mod availability;
+mod disasters;
 mod flags;
 mod lease;
 mod outbound;

@@ -26,9 +26,7 @@ fn a_restored_backup_is_taken_up_without_a_write() {
         let issued = agreed(world, slice::from_ref(&before), |_| true).await;
         before.stop().await;
         for name in [SECRET, CA_SECRET] {
-            let mut secret = get(world, name).await;
-            let kept = ["name", "namespace", "labels", "annotations"];
-            secret["metadata"].as_object_mut().unwrap().retain(|field, _| kept.contains(&field.as_str()));
+            let secret = quintet_tests::api::backed_up(get(world, name).await);
             api.delete("Secret", ns, name).await;
             api.create(&secret).await;
         }
@@ -90,7 +88,7 @@ fn malformed_and_oversized_input_is_refused_under_a_memory_cap_and_never_quoted(
         let launch = release.launch().await;
         let folder = launch.path("/var/run/tls");
         put(&folder, "dynamic-cert.json", json!({"data": {"tls.key": world.marker() + "!"}}).to_string());
-        let replica = world.spawn(after("ulimit -d 131072", launch));
+        let replica = world.spawn(launch);
         replica.wait_log("dynamic-cert.json holds a missing field or a value of the wrong type").await;
         let good = agreed(world, slice::from_ref(&replica), |_| true).await;
         let cases = [

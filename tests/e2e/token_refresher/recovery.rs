@@ -7,14 +7,6 @@ use quintet_tests::{Object, Value, World, e2e, json, until};
 
 use crate::{CHART, KIND, Rig, managed_token, runners, with};
 
-/// An object as a backup tool restores it.
-fn backed_up(mut object: Value) -> Value {
-    let kept = ["namespace", "name", "labels", "annotations", "finalizers"];
-    object["metadata"].as_object_mut().unwrap().retain(|field, _| kept.contains(&field.as_str()));
-    object.as_object_mut().unwrap().remove("status");
-    object
-}
-
 #[test]
 fn a_restore_into_an_empty_cluster_issues_nothing_and_keeps_ownership() {
     e2e(async |world| {
@@ -33,7 +25,7 @@ fn a_restore_into_an_empty_cluster_issues_nothing_and_keeps_ownership() {
         controller.leading().await;
         for kind in ["Secret", KIND] {
             for object in world.api.list(kind, ns).await {
-                new.api.create(&backed_up(object)).await;
+                new.api.create(&quintet_tests::api::backed_up(object)).await;
             }
             new.settle().await;
         }

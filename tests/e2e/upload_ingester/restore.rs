@@ -1,7 +1,7 @@
 //! A backup, loaded into an empty cluster.
 
 use quintet_tests::cluster::Cluster;
-use quintet_tests::{Object, World, e2e, json};
+use quintet_tests::{Object, World, api, e2e, json};
 
 use crate::tenant::{CHART, KIND, Tenant};
 
@@ -24,11 +24,8 @@ fn a_backup_without_uids_or_status_carries_on_in_an_empty_cluster() {
             backup.extend(world.api.list(kind, tenant.ns).await);
         }
         backup.retain(|object| object.name() != "default" && object["type"] != "helm.sh/release.v1");
-        for object in &mut backup {
-            object.as_object_mut().unwrap().remove("status");
-            let kept = ["namespace", "name", "labels", "annotations", "finalizers"];
-            object["metadata"].as_object_mut().unwrap().retain(|field, _| kept.contains(&field.as_str()));
-            restored.api.create(object).await;
+        for object in backup {
+            restored.api.create(&api::backed_up(object)).await;
         }
         restored.replica(&release).await;
 
