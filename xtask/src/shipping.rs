@@ -12,7 +12,7 @@ use crate::shell::{self, cargo, command, step};
 use crate::{CONTROLLERS, binaries};
 
 /// The controller that is built twice: linking takes most of the time, and it has the least to link.
-const SMALLEST: &str = "bridge-installation";
+const SMALLEST: &str = "tls-storage";
 
 pub fn all() -> Result<()> {
     image::run(&CONTROLLERS)?;
@@ -23,11 +23,7 @@ pub fn all() -> Result<()> {
         shell::run(&mut cargo(&["test", "--workspace", "--test", "images"]))
     })?;
     step("cargo install --git", install)?;
-    step("cargo package", || {
-        // A packaged crate loses the workspace's profile, and with it the dependencies built so far.
-        let mut package = cargo(&["package", "--locked", "--allow-dirty"]);
-        shell::run(package.args(binaries::PRODUCT).env("CARGO_PROFILE_DEV_DEBUG", "false"))
-    })
+    step("cargo package", package)
 }
 
 /// Packs every image again, one of them from a binary that was built under other paths.
@@ -75,4 +71,13 @@ fn install() -> Result<()> {
     let printed = shell::read(jobs.env("QUINTET_BINARIES", installed.join("bin")).args(["--", "--nocapture"]))?;
     ensure!(!printed.contains(" 0 passed"), "no test ran the installed programs");
     Ok(())
+}
+
+/// Packages the six crates, and builds each from its package.
+fn package() -> Result<()> {
+    // Cargo caches the packaged quintet-common by its version, and would use the first one for ever.
+    let patch = format!("patch.crates-io.quintet-common.path={:?}", shell::root().join("crates/common"));
+    let mut package = cargo(&["package", "--locked", "--allow-dirty", "--config", &patch]);
+    // A packaged crate loses the workspace's profile, and with it the dependencies built so far.
+    shell::run(package.args(binaries::PRODUCT).env("CARGO_PROFILE_DEV_DEBUG", "false"))
 }
