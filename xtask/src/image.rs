@@ -12,11 +12,11 @@ use crate::oci::Archive;
 use crate::{VERSION, binaries, sbom, shell};
 
 /// Builds the images of these controllers, each with its SBOM beside it.
-pub fn run(controllers: &[&str]) -> Result<()> {
-    let (binaries, origin) = (binaries::build(controllers)?, Origin::find());
+pub fn run(controllers: &[&str], origin: &Origin) -> Result<()> {
+    let binaries = binaries::build(controllers)?;
     let crates = sbom::Crates::resolve()?;
     for controller in controllers {
-        let image = pack(controller, &binaries, &origin)?;
+        let image = pack(controller, &binaries, origin)?;
         let path = folder().join(format!("{controller}.tar"));
         image.write(&path, &local_repository(controller), VERSION)?;
         fs::write(path.with_extension("cdx.json"), format!("{:#}\n", crates.bill(controller)?))?;

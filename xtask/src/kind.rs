@@ -28,7 +28,7 @@ const JOBS: &[&str] = &[
 
 /// Builds the images, runs them, and deletes the cluster.
 pub fn run() -> Result<()> {
-    image::run(&CONTROLLERS)?;
+    image::run(&CONTROLLERS, &image::Origin::find())?;
     let cluster = Cluster(shell::empty_folder("kind")?.join("kubeconfig"));
     cluster.run(&format!("kind create cluster --name {CLUSTER} --wait 5m"))?;
     let outcome = cluster.try_images();

@@ -60,7 +60,7 @@ fn run(args: &[&str]) -> Result<()> {
         ["test"] => test::all(),
         ["test", "--release"] => shipping::all(),
         ["bench", rest @ ..] => bench::run(rest),
-        ["image", only @ ..] => image::run(&chosen(only)?),
+        ["image", only @ ..] => image::run(&chosen(only)?, &image::Origin::find()),
         ["publish", base, flags @ ..] => publish::to_registry(base, flags),
         ["kind"] => kind::run(),
         ["release", folders @ ..] if !folders.is_empty() => publish::release(folders),

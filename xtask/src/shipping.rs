@@ -15,8 +15,9 @@ use crate::{CONTROLLERS, binaries};
 const SMALLEST: &str = "tls-storage";
 
 pub fn all() -> Result<()> {
-    image::run(&CONTROLLERS)?;
-    step("A second build gives the same digests", reproduce)?;
+    let origin = Origin::find();
+    image::run(&CONTROLLERS, &origin)?;
+    step("A second build gives the same digests", || reproduce(&origin))?;
     step("Images", || {
         shell::run(&mut cargo(&["clippy", "--workspace", "--test", "images", "--", "-D", "warnings"]))?;
         shell::run(&mut cargo(&["build", "--workspace", "--bins"]))?;
@@ -27,13 +28,13 @@ pub fn all() -> Result<()> {
 }
 
 /// Packs every image again, one of them from a binary that was built under other paths.
-fn reproduce() -> Result<()> {
-    let (origin, scratch) = (Origin::find(), shell::empty_folder("second-build")?);
+fn reproduce(origin: &Origin) -> Result<()> {
+    let scratch = shell::empty_folder("second-build")?;
     rebuild(&scratch)?;
     for controller in CONTROLLERS {
         let target = if controller == SMALLEST { scratch.join("target") } else { shell::target() };
         let first = Archive::read(&image::folder().join(format!("{controller}.tar")))?;
-        let second = image::pack(controller, &binaries::folder(&target), &origin)?;
+        let second = image::pack(controller, &binaries::folder(&target), origin)?;
         ensure!(first.digest() == second.digest(), "{controller} was {}, and then {}", first.digest(), second.digest());
     }
     Ok(fs::remove_dir_all(scratch)?)
