@@ -57,6 +57,8 @@ fn an_identity_of_unknown_age_is_refreshed_once_its_secret_can_be_written() {
         assert!(fixture.bridge.calls().is_empty() && fixture.get().await == frozen);
 
         fixture.delete().await;
+        // The old token is saved first, and works until the call.
+        fixture.calls_reach(1).await;
         fixture.working().await;
         assert_eq!((fixture.bridge.installations(), fixture.bridge.calls().len()), (1, 1));
     });
