@@ -17,7 +17,7 @@ use crate::metrics::Metrics;
 use crate::{Problem, Process, lock, retry};
 
 const MAX_IN_FLIGHT: usize = 24;
-const DEADLINE: Duration = Duration::from_secs(15);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(15);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 
 pub(crate) fn user_agent(controller: &str) -> String {
@@ -109,7 +109,8 @@ impl Guard {
 
     async fn send(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         let inner = self.inner.get_or_try_init(|| self.load()).await?;
-        let is_watch = request.extensions().get::<Streamed>().is_some();
+        let streamed = request.extensions().get::<Streamed>().copied();
+        let is_watch = streamed == Some(Streamed::Watch);
         let is_lease = request.uri().path().starts_with("/apis/coordination.k8s.io/");
         let _slot = if is_watch || is_lease { None } else { Some(self.wait_for_turn().await?) };
         if request.method() != Method::GET && !is_lease {
@@ -117,7 +118,7 @@ impl Guard {
         }
         let exchange = async {
             let response = inner.send(request).await?;
-            if is_watch && response.status().is_success() {
+            if streamed.is_some() && response.status().is_success() {
                 return Ok(response);
             }
             let (head, body) = response.into_parts();
@@ -126,7 +127,7 @@ impl Guard {
         };
         let result = match tokio::time::timeout(DEADLINE, exchange).await {
             Ok(result) => result.map_err(BoxError::from),
-            Err(_) => Err(format!("no reply within {} s", DEADLINE.as_secs()).into()),
+            Err(_) => Err(too_late()),
         };
         self.metrics.upstream(self.service, result.as_ref().ok().map(|response| response.status().as_u16()));
         if let Ok(response) = &result
@@ -149,9 +150,17 @@ impl Guard {
     }
 }
 
-/// Marks a request whose reply is a stream, and so is neither buffered nor counted as in flight.
-#[derive(Clone, Copy)]
-pub(crate) struct Streamed;
+pub(crate) fn too_late() -> BoxError {
+    format!("no reply within {} s", DEADLINE.as_secs()).into()
+}
+
+/// Marks a request whose reply is not buffered. Its reader sets the deadline for the body.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Streamed {
+    List,
+    /// This one does not count as in flight either.
+    Watch,
+}
 
 /// Sends a patch of the given media type to `path`. Building it by hand spares each resource type
 /// its own copy of kube's generic code.

@@ -18,6 +18,7 @@ pub mod health;
 pub mod http;
 pub mod key;
 pub mod leader;
+mod list;
 pub mod log;
 pub mod metrics;
 pub mod problem;

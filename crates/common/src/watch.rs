@@ -11,14 +11,14 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use kube::Resource;
-use kube::api::{ListParams, ObjectList, WatchEvent, WatchParams};
+use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::core::Request;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::client::Streamed;
 use crate::health::Gate;
-use crate::{Key, Problem, Process, retry};
+use crate::{Key, Problem, Process, list, retry};
 
 const PAGE: u32 = 50;
 /// The server ends each watch after this many seconds. One that outlasts them has gone silent.
@@ -162,12 +162,12 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
         report(Change::ListStarted(scope));
         loop {
             let request = if K::metadata_api() { requests.list_metadata(&params) } else { requests.list(&params) };
-            let page: ObjectList<K> = self.client.request(request.map_err(kube::Error::BuildRequest)?).await?;
-            page.items.into_iter().for_each(|object| report(Change::Listed(slim(object))));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            let request = request.map_err(kube::Error::BuildRequest)?;
+            let page = list::page(&self.client, request, |object| report(Change::Listed(slim(object)))).await?;
+            params.continue_token = page.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 report(Change::ListDone(scope));
-                return Ok(page.metadata.resource_version.unwrap_or_default());
+                return Ok(page.resource_version.unwrap_or_default());
             }
         }
     }
@@ -193,7 +193,7 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
             requests.watch(&params, version)
         };
         let mut request = request.map_err(kube::Error::BuildRequest)?;
-        request.extensions_mut().insert(Streamed);
+        request.extensions_mut().insert(Streamed::Watch);
         let mut events = std::pin::pin!(self.client.request_events::<K>(request).await?);
         gate.set(true);
         while let Some(event) = events.next().await {

@@ -1,0 +1,136 @@
+//! Reads one page of a list, an item at a time.
+//!
+//! `kubectl apply` copies a Secret's values into an annotation, so even a page of metadata can take
+//! many megabytes. Here no more than one item is in memory.
+
+use futures::AsyncBufReadExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use kube::api::ObjectList;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use crate::client::{self, Streamed};
+
+/// Sends `request`, and hands each item to `each` as it arrives. After an error the page is incomplete.
+pub(crate) async fn page<K: DeserializeOwned>(
+    client: &kube::Client,
+    mut request: http::Request<Vec<u8>>,
+    mut each: impl FnMut(K),
+) -> kube::Result<ListMeta> {
+    request.extensions_mut().insert(Streamed::List);
+    let mut body = std::pin::pin!(client.request_stream(request).await?);
+    let mut splitter = Splitter::default();
+    let mut decode = |item: &[u8]| serde_json::from_slice(item).map(&mut each);
+    let read = async {
+        loop {
+            let chunk = body.fill_buf().await.map_err(kube::Error::ReadEvents)?;
+            if chunk.is_empty() {
+                return splitter.finish().map_err(kube::Error::SerdeError);
+            }
+            let length = chunk.len();
+            splitter.feed(chunk, &mut decode).map_err(kube::Error::SerdeError)?;
+            body.consume_unpin(length);
+        }
+    };
+    tokio::time::timeout(client::DEADLINE, read).await.map_err(|_| kube::Error::Service(client::too_late()))?
+}
+
+/// Cuts the objects out of a list's one top-level array. It only counts brackets: serde_json checks
+/// each item, and what is left around them.
+#[derive(Default)]
+struct Splitter {
+    depth: usize,
+    in_array: bool,
+    in_string: bool,
+    escaped: bool,
+    item: Vec<u8>,
+    rest: Vec<u8>,
+}
+
+impl Splitter {
+    fn feed(&mut self, chunk: &[u8], each: &mut dyn FnMut(&[u8]) -> serde_json::Result<()>) -> serde_json::Result<()> {
+        for &byte in chunk {
+            let before = self.depth;
+            match byte {
+                _ if self.escaped => self.escaped = false,
+                b'\\' => self.escaped = true,
+                b'"' => self.in_string = !self.in_string,
+                _ if self.in_string => {}
+                b'{' | b'[' => self.depth += 1,
+                b'}' | b']' => self.depth = self.depth.saturating_sub(1),
+                _ => {}
+            }
+            match (before, self.depth) {
+                (1, 2) => self.in_array = byte == b'[',
+                (2, 2) if self.in_array && byte == b',' => continue,
+                (3.., _) | (_, 3..) if self.in_array => {
+                    self.item.push(byte);
+                    if self.depth == 2 {
+                        each(&self.item)?;
+                        self.item.clear();
+                    }
+                    continue;
+                }
+                _ => {}
+            }
+            self.rest.push(byte);
+        }
+        Ok(())
+    }
+
+    /// Fails unless a whole list has arrived.
+    fn finish(&self) -> serde_json::Result<ListMeta> {
+        serde_json::from_slice::<ObjectList<IgnoredAny>>(&self.rest).map(|list| list.metadata)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn split(text: &[u8], chunk: usize) -> serde_json::Result<(Vec<Value>, ListMeta)> {
+        let (mut splitter, mut items) = (Splitter::default(), Vec::new());
+        for chunk in text.chunks(chunk) {
+            splitter.feed(chunk, &mut |item| serde_json::from_slice(item).map(|item| items.push(item)))?;
+        }
+        Ok((items, splitter.finish()?))
+    }
+
+    fn text(random: &mut fastrand::Rng) -> String {
+        (0..random.usize(..6))
+            .map(|_| random.choice(['"', '\\', '{', '}', '[', ']', ',', 'é', '\n']).unwrap())
+            .collect()
+    }
+
+    fn object(random: &mut fastrand::Rng, depth: u32) -> Value {
+        let field = |random: &mut fastrand::Rng| match random.u32(..depth.min(3) + 1) {
+            0 => json!(text(random)),
+            1 => json!([object(random, depth - 1), 1, []]),
+            _ => object(random, depth - 1),
+        };
+        (0..random.usize(..3)).map(|_| (text(random), field(random))).collect()
+    }
+
+    #[test]
+    fn any_list_in_any_chunks_gives_its_items_and_no_part_of_one_passes_for_the_whole() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let items: Vec<_> = (0..random.usize(..4)).map(|_| object(&mut random, 3)).collect();
+            let token = text(&mut random);
+            let list = json!({"apiVersion": "v1", "items": items, "kind": "List", "metadata": {"continue": token}});
+            let list = if random.bool() { format!("{list}") } else { format!("{list:#}") };
+            let (found, metadata) = split(list.as_bytes(), random.usize(1..40)).unwrap();
+            assert_eq!((found, metadata.continue_), (items, Some(token)), "{list}");
+            assert!(split(&list.as_bytes()[..random.usize(..list.len())], 7).is_err(), "{list}");
+        }
+    }
+
+    #[test]
+    fn a_reply_that_is_no_list_is_an_error_and_never_an_empty_list() {
+        for reply in ["", "{}", "[]", "<html>]}</html>", r#"{"kind":"Status","metadata":{}}"#] {
+            assert!(split(reply.as_bytes(), 3).is_err(), "{reply}");
+        }
+        assert_eq!(split(br#"{"metadata":{},"items":null}"#, 3).unwrap().0, [Value::Null; 0]);
+    }
+}
