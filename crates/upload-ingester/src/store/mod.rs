@@ -85,6 +85,12 @@ impl Store {
         }
     }
 
+    /// Whether a write against [`Stored::default`] may stand in for a read that finds nothing. In the
+    /// outside stores only a read tells deleted data and a wrong mount from an absence.
+    pub fn creates_unread(&self) -> bool {
+        matches!(self.backend, Backend::Kubernetes(_))
+    }
+
     /// Replaces the data if the store still holds what `read` found, and fails with
     /// [`Problem::stale`] if not. The caller leaves out writes that would change nothing.
     ///

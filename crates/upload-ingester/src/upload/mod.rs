@@ -15,6 +15,7 @@ use kube::api::PostParams;
 use crate::api::{Receipt, RemoteSecret, Spec, Status};
 use crate::context::Context;
 use crate::reconcile::Pass;
+use crate::store::Stored;
 use crate::{audit, delivery, names, status, store};
 pub use plan::{Pending, check_keys};
 use plan::{Turn, Upload};
@@ -135,6 +136,15 @@ async fn create(pass: &mut Pass<'_>, spec: Spec) -> Result<bool, Problem> {
 /// Puts the upload's result in the store, unless it is already there, and returns it.
 async fn save(pass: &mut Pass<'_>, pending: &Pending, upload: Upload) -> Result<Data, Failure> {
     let store = &pass.context.store;
+    let record = |action, data: &Data| {
+        audit::done(&pending.owner(), action, format_args!("upload {}", pending.key), data.keys());
+    };
+    // A first upload rarely finds data, and the check-and-set fails if it does. Any failure takes the long way.
+    let is_first = !upload.is_partial() && pass.status().secret.is_none() && store.creates_unread();
+    if is_first && store.write(pass.key, &upload.data, &Stored::default(), &pending.id()).await.is_ok() {
+        record("store", &upload.data);
+        return Ok(upload.data);
+    }
     let read = store.read(pass.key).await;
     pass.data = Some(read.as_ref().map(|stored| stored.data.clone()).map_err(Problem::clone));
     let stored = read.map_err(|it| Stage::Store.failure(it))?;
@@ -149,7 +159,7 @@ async fn save(pass: &mut Pass<'_>, pending: &Pending, upload: Upload) -> Result<
             store::TOO_LARGE => Failure::invalid(problem),
             _ => Stage::Store.failure(problem),
         })?;
-        audit::done(pass.key, action, format_args!("upload {}", pending.key), data.keys());
+        record(action, &data);
     }
     Ok(data)
 }
