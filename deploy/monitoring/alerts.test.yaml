@@ -64,22 +64,22 @@ tests:
               summary: upload-ingester keeps failing on ci/stuck.
               runbook: docs/operations.md#quintetrepeatedfailures
 
-  - name: the first failed upload alerts, and so does a later one
+  - name: an upload alerts for as long as it waits, and one that passes through does not
     interval: 1m
     input_series:
-      - series: 'quintet_upload_rejections_total{job="upload-ingester-metrics",namespace="ops",operation="secret_data_upload",reason="invalid_upload_secret"}'
-        values: _x10 1x90 2x20
+      - series: 'quintet_uploads_waiting{job="upload-ingester-metrics",namespace="ops",pod="a"}'
+        values: 1x8 0 2x180 0x10
     alert_rule_test:
-      - {eval_time: 5m, alertname: QuintetUploadWaiting}
-      - eval_time: 15m
+      - {eval_time: 15m, alertname: QuintetUploadWaiting}
+      - eval_time: 21m
         alertname: QuintetUploadWaiting
         exp_alerts: &waiting
-          - exp_labels: {severity: warning, job: upload-ingester-metrics, namespace: ops, reason: invalid_upload_secret}
+          - exp_labels: {severity: warning, job: upload-ingester-metrics, namespace: ops}
             exp_annotations:
-              summary: "An upload was left waiting within the last hour: invalid_upload_secret."
+              summary: "Uploads that wait to be stored: 2."
               runbook: docs/operations.md#quintetuploadwaiting
-      - {eval_time: 90m, alertname: QuintetUploadWaiting}
-      - {eval_time: 110m, alertname: QuintetUploadWaiting, exp_alerts: *waiting}
+      - {eval_time: 185m, alertname: QuintetUploadWaiting, exp_alerts: *waiting}
+      - {eval_time: 195m, alertname: QuintetUploadWaiting}
 
   - name: there is no leader when all stand by or all are gone, but a handover is fine
     interval: 1m

@@ -1,11 +1,13 @@
 //! What all passes share. None of it is needed for safety: a restart begins with nothing.
 
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use common::cache::Cache;
 use common::queue::Queue;
 use common::secret::{Fights, Outputs};
 use common::{Key, Process};
+use prometheus_client::metrics::gauge::Gauge;
 
 use crate::api::RemoteSecret;
 use crate::args::Args;
@@ -29,6 +31,8 @@ pub struct Context {
     /// Every RemoteSecret, or `None` for one that cannot be decoded.
     pub resources: Cache<Option<RemoteSecret>>,
     pub uploads: Index<Pending>,
+    /// How many of those there are.
+    pub waiting: Gauge<u64, AtomicU64>,
     /// The RemoteSecret that each delivered Secret says it belongs to.
     pub delivered: Index<Key>,
     /// The ServiceAccounts whose permissions reach other namespaces.
@@ -43,6 +47,8 @@ pub struct Context {
 impl Context {
     pub async fn new(process: Process, args: &Args) -> anyhow::Result<Self> {
         let local_server = kube::Config::infer().await.ok().map(|config| config.cluster_url.to_string());
+        let waiting = Gauge::default();
+        process.metrics.register("uploads_waiting", "Uploads that are still in their namespaces", waiting.clone());
         Ok(Self {
             store: Store::open(&process, &args.store, &args.outbound).await?,
             rules: Rules {
@@ -57,6 +63,7 @@ impl Context {
             queue: Queue::default(),
             resources: Cache::default(),
             uploads: Index::default(),
+            waiting,
             delivered: Index::default(),
             identities: Index::default(),
             inputs: Inputs::default(),

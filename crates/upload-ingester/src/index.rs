@@ -62,6 +62,10 @@ impl<T> Index<T> {
         lock(&self.0).listed.iter().any(|scope| scope.as_deref().is_none_or(|listed| listed == namespace))
     }
 
+    pub fn count(&self) -> usize {
+        lock(&self.0).entries.len()
+    }
+
     pub fn contains(&self, key: &Key) -> bool {
         lock(&self.0).entries.contains_key(key)
     }

@@ -49,6 +49,7 @@ fn on_resource(context: &Context, update: &Update<'_, Option<RemoteSecret>>) {
 fn on_secret(context: &Context, change: &Change<'_, PartialObjectMeta<Secret>>) {
     context.delivered.take_in(change, delivered_for);
     let before = context.uploads.take_in(change, Pending::of);
+    context.waiting.set(context.uploads.count() as u64);
     let (secret, now) = match change {
         Change::Applied(secret) => (secret, Pending::of(&secret.metadata)),
         Change::Deleted(secret) => (secret, None),

@@ -1,6 +1,6 @@
 //! Input that is refused, and stays where it is.
 
-use quintet_tests::{Object, Value, api, e2e, json};
+use quintet_tests::{Object, Value, api, e2e, json, until};
 
 use crate::tenant::{CHART, KIND, Tenant, UPLOAD_LABEL, entry, store};
 
@@ -16,10 +16,12 @@ fn an_invalid_upload_stays_with_one_event_until_it_or_its_remote_secret_is_edite
         let series =
             r#"quintet_upload_rejections_total{operation="secret_data_upload",reason="invalid_upload_secret"}"#;
         assert_eq!(controller.metric(series).await, Some(1.0));
+        assert_eq!(controller.metric("quintet_uploads_waiting").await, Some(1.0));
         assert!(controller.wait_log(r#""action":"reject""#).await.contains(r#""keys":"password""#));
         tenant.declare_here("db", json!({"name": "db", "keys": [{"name": "password"}]})).await;
         tenant.taken("short").await;
         tenant.holds("db", &[("password", &secret)]).await;
+        until("no upload to wait", async || controller.metric("quintet_uploads_waiting").await == Some(0.0)).await;
 
         world.api.create(&tenant.partial("harmful", "db", &[("extra", "1")], "password")).await;
         tenant.fails("harmful", "required keys: password").await;

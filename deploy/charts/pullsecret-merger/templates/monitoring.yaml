@@ -95,17 +95,13 @@ spec:
             summary: "{{ $controller }} keeps failing on {{ $object }}."
             {{- include "quintet.runbook" (list . "QuintetRepeatedFailures") | nindent 12 }}
         {{- if eq $controller "upload-ingester" }}
-        {{- $rejections := printf "quintet_upload_rejections_total{%s}" $ours }}
         - alert: QuintetUploadWaiting
-          {{- /* A series begins at 1, which increase() does not see. */}}
           expr: |-
-            count by (job, namespace, reason) (
-              increase({{ $rejections }}[1h]) > 0
-              or ({{ $rejections }} unless last_over_time({{ $rejections }}[1h] offset 1h))
-            )
+            max by (job, namespace) (quintet_uploads_waiting{ {{- $ours }}}) > 0
+          for: 10m
           labels: {severity: warning}
           annotations:
-            summary: "An upload was left waiting within the last hour: {{ "{{ $labels.reason }}" }}."
+            summary: "Uploads that wait to be stored: {{ "{{ $value }}" }}."
             {{- include "quintet.runbook" (list . "QuintetUploadWaiting") | nindent 12 }}
         {{- end }}
         {{- if hasKey .Values "leaseDuration" }}
