@@ -27,7 +27,7 @@ use crate::table::Table;
 struct Args {
     /// The parts to run [default: all]
     parts: Vec<Part>,
-    /// Rounds of each timing
+    /// Rounds of each timing; the shortest get three times as many
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
 }

@@ -40,6 +40,12 @@ pub fn memory(controller: &Controller, field: &str) -> f64 {
     line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
 }
 
+/// The processor time that the controller has used, in milliseconds. It works on one thread.
+pub fn processor_time(controller: &Controller) -> f64 {
+    let schedule = std::fs::read_to_string(format!("/proc/{}/schedstat", controller.pid())).unwrap();
+    schedule.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e6
+}
+
 /// The controller's own requests since a moment, without its Lease calls.
 pub fn requests_since(release: &Release, since: Timestamp) -> Vec<Arc<Request>> {
     let mut requests = release.requests();

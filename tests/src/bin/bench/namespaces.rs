@@ -52,15 +52,20 @@ pub async fn run(world: &World, table: &mut Table, rounds: u8, at_scale: bool) {
     rotate(world).await;
     bench.grow_to(1000).await;
 
-    let (mut rollouts, mut rotations) = (Race::default(), Race::default());
-    for round in 0..rounds {
-        let ours = [bench.roll_out().await, bench.rotation().await];
-        let bare = bench.baseline(&format!("bare-{round}")).await;
+    let (mut rollouts, mut rotations, mut busy) = (Race::default(), Race::default(), Samples::default());
+    // These take about a second, which one garbage collection in the API server can lengthen by a third.
+    for _ in 0..3 * u32::from(rounds) {
+        let rollout = bench.roll_out().await;
+        let before = measure::processor_time(&bench.controller);
+        let ours = [rollout, bench.rotation().await];
+        busy.push((measure::processor_time(&bench.controller) - before) / 1000.0);
+        let bare = bench.baseline("bare").await;
         rollouts.push(ours[0], bare[0]);
         rotations.push(ours[1], bare[1]);
     }
     table.race("One rule to 1,000 namespaces", &rollouts, 1.15);
     table.race("A rotation of it", &rotations, 1.15);
+    table.report("The controller's processor time per copy in that", format_args!("{busy} ms"));
     measure::restart(table, "1,000 namespaces", &bench.release, &bench.controller, || 0).await;
     bench.count += latency::run(world, table, &bench.release).await;
     if at_scale {
@@ -136,6 +141,7 @@ impl Bench<'_> {
         })
         .await;
         let times = [created, started.elapsed() - created].map(|time| time.as_secs_f64());
+        for_each(0..self.count, async |index| self.bare.delete("Secret", &namespace(index), name).await).await;
         self.controller.start();
         self.controller.ready().await;
         measure::rest(&self.release).await;

@@ -9,7 +9,7 @@ use quintet_tests::audit::Request;
 use quintet_tests::{Api, Object, Release, Value, World, api, json};
 
 use crate::measure::{self, for_each};
-use crate::table::{Race, Table};
+use crate::table::{Race, Samples, Table};
 
 const COUNT: usize = 1000;
 /// The name of the RemoteSecret whose writes are recorded.
@@ -32,15 +32,16 @@ pub async fn run(world: &World, table: &mut Table, rounds: u8) {
     let release = measure::install(world, "upload-ingester", json!({})).await;
     let controller = world.replica(&release).await;
     let (model, bare) = (record(world, &release).await, measure::bare_client(world, &release).await);
-    let mut race = Race::default();
+    let (mut race, mut busy) = (Race::default(), Samples::default());
     let mut requests = Vec::new();
     for round in 0..rounds {
         let name = |index| format!("r{round}-{index}");
         for_each(0..COUNT, async |index| drop(api.create(&remote_secret(ns, &name(index))).await)).await;
         measure::rest(&release).await;
-        let since = Timestamp::now();
+        let (since, before) = (Timestamp::now(), measure::processor_time(&controller));
         for_each(0..COUNT, async |index| drop(api.create(&upload(ns, &name(index))).await)).await;
         measure::rest(&release).await;
+        busy.push((measure::processor_time(&controller) - before) / COUNT as f64);
         requests = measure::requests_since(&release, since);
         let delivered = |it: &&Arc<Request>| it.code == 201 && it.resource == "secrets" && it.namespace == *ns;
         assert_eq!(requests.iter().filter(delivered).count(), COUNT);
@@ -65,6 +66,7 @@ pub async fn run(world: &World, table: &mut Table, rounds: u8) {
         controller.ready().await;
     }
     table.race("1,000 uploads to 1,000 RemoteSecrets, until delivered and reported", &race, 1.3);
+    table.report("The controller's processor time per upload", format_args!("{busy} ms"));
     let writes = requests.iter().filter(|request| request.is_write()).count();
     let [writes, reads] = [writes, requests.len() - writes].map(|count| count as f64 / COUNT as f64);
     table.report("Requests per upload", format_args!("{writes:.1} writes, {reads:.1} reads"));
