@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::faults::{Scenario, Trial};
-use crate::{Object, api};
+use crate::{Object, api, example, release};
 
 const NAME: &str = "upload-ingester";
 const KIND: &str = "RemoteSecret";
@@ -17,6 +17,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new(NAME, "uploads in order", |trial| Box::pin(uploads_in_order(trial))),
         Scenario::new(NAME, "upload replaced unseen", |trial| Box::pin(upload_replaced_unseen(trial))),
         Scenario::new(NAME, "takeover, rename and deletion", |trial| Box::pin(takeover_rename_and_deletion(trial))),
+        Scenario::new(NAME, "delivery by grant", |trial| Box::pin(delivery_by_grant(trial))),
     ]
 }
 
@@ -31,7 +32,9 @@ fn upload(trial: &Trial, name: &str, annotations: &[(&str, &str)], data: &[(&str
 
 /// Installs the chart, and creates the RemoteSecret `db` with `data` in the store.
 async fn seed(trial: &Trial, secret: Value, data: &[(&str, &str)]) -> crate::Release {
-    let (release, ns) = (trial.install(NAME, json!({})).await, &trial.namespace);
+    let mut watched = trial.namespaces();
+    watched.retain(|namespace| *namespace != trial.system);
+    let (release, ns) = (trial.install(NAME, json!({"watchNamespaces": watched})).await, &trial.namespace);
     let finalizers = ["appstudio.redhat.com/secret-storage", "appstudio.redhat.com/linked-objects"];
     let metadata = json!({"namespace": ns, "name": "db", "finalizers": finalizers});
     let spec = json!({"secret": secret, "targets": [{"namespace": ns}]});
@@ -125,4 +128,24 @@ async fn takeover_rename_and_deletion(trial: &Trial) -> Value {
     api.delete(KIND, ns, "db").await;
     api.wait_gone(KIND, ns, "db").await;
     json!([renamed, facts(trial).await])
+}
+
+async fn delivery_by_grant(trial: &Trial) -> Value {
+    let (api, ns, value) = (&trial.api, &trial.namespace, marker(trial, "A"));
+    let staging = &trial.new_namespace("staging").await;
+    let link = json!({"serviceAccount": {"managed": {"name": "bot"}}});
+    let release = seed(trial, json!({"name": "db", "linkedTo": [link]}), &[("a", &value)]).await;
+    let grant = example("upload-ingester/grant.yaml").replace("namespace: ci", &format!("namespace: {ns}"));
+    api.apply_yaml("", &grant.replace("staging", staging)).await;
+    let access = json!({"namespace": staging, "resource": "secrets", "verb": "create"});
+    api.wait_access(&release::user(ns, "deliverer"), &access, true).await;
+    api.patch(KIND, ns, "db", &json!({"spec": {"targets": [{"namespace": staging}]}})).await;
+
+    trial.run(&release).await;
+    api.wait_ready(KIND, ns, "db").await;
+    let delivered = api.get("Secret", staging, "db").await.unwrap().value("a");
+    let references = api.get("ServiceAccount", staging, "bot").await.unwrap()["secrets"].take();
+    api.patch(KIND, ns, "db", &json!({"spec": {"targets": []}})).await;
+    api.wait(KIND, ns, "db", |resource| resource.condition("Deployed")["reason"] == "NoTargets").await;
+    json!([delivered, references, facts(trial).await])
 }
