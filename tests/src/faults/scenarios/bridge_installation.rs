@@ -95,9 +95,11 @@ async fn register_and_refresh(trial: &Trial) -> Value {
 
 async fn takeover_and_repair(trial: &Trial) -> Value {
     let story = Story::new(trial);
-    story.inherit().await;
+    let inherited: Value = serde_json::from_str(&story.inherit().await).unwrap();
     trial.run(&story.install().await).await;
-    let good = story.working(|_| true).await.value("bridge-token");
+    // The inherited token works too, for as long as its refresh is refused.
+    let is_new = |secret: &Value| secret.value("token").as_deref() != Some(inherited.text("/auth_object/secret"));
+    let good = story.working(is_new).await.value("bridge-token");
     let corrupt = format!("{{{}", trial.marker());
     story.patch(json!({"data": {"bridge-token": api::encode(&corrupt), "token": null}})).await;
     story.working(|secret| secret.value("bridge-token") == good && holds(secret, &corrupt)).await;
