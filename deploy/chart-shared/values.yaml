@@ -24,10 +24,11 @@ serviceAccount:
 rbac:
   create: true
 
+# docs/performance.md says how many objects this is enough for.
 resources:
   requests:
     cpu: 10m
-    memory: 32Mi
+    memory: MEMORY
 
 podSecurityContext:
   runAsNonRoot: true

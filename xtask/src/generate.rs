@@ -43,6 +43,9 @@ fn files(controller: &str) -> Result<Vec<(PathBuf, String)>> {
     let old_values = read(&chart.join("values.yaml"))?;
     let own_values = old_values.split(SHARED_VALUES_FOLLOW).next().unwrap_or_default();
     let shared_values = read(&shared.join("values.yaml"))?.replace("CONTROLLER", controller);
+    // A controller without resources keeps a Secret or two, and does not grow with the cluster.
+    let has_resources = chart.join("templates/crd.yaml").exists();
+    let shared_values = shared_values.replace("MEMORY", if has_resources { "32Mi" } else { "16Mi" });
     let values = format!("{own_values}{SHARED_VALUES_FOLLOW}\n{shared_values}");
     let schema = schema(&read(&chart.join("values.schema.json"))?, &read(&shared.join("properties.json"))?, &values)
         .with_context(|| format!("in the values schema of {controller}"))?;
@@ -52,7 +55,7 @@ fn files(controller: &str) -> Result<Vec<(PathBuf, String)>> {
     for name in SHARED_TEMPLATES {
         files.push((chart.join("templates").join(name), format!("{notice}\n\n{}", read(&shared.join(name))?)));
     }
-    if chart.join("templates/crd.yaml").exists() {
+    if has_resources {
         shell::run(&mut cargo(&["build", "--quiet", "--workspace", "--bin", controller]))?;
         let crd = shell::read(std::process::Command::new(shell::target().join("debug").join(controller)).arg("crd"))?;
         files.push((

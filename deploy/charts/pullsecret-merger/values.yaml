@@ -52,6 +52,7 @@ serviceAccount:
 rbac:
   create: true
 
+# docs/performance.md says how many objects this is enough for.
 resources:
   requests:
     cpu: 10m

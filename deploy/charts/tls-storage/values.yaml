@@ -45,10 +45,11 @@ serviceAccount:
 rbac:
   create: true
 
+# docs/performance.md says how many objects this is enough for.
 resources:
   requests:
     cpu: 10m
-    memory: 32Mi
+    memory: 16Mi
 
 podSecurityContext:
   runAsNonRoot: true
