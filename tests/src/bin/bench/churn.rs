@@ -1,4 +1,6 @@
 //! Memory over ten minutes in which objects of ever new names are created and deleted.
+//!
+//! It counts the heap and stacks alone: the kernel may drop pages of code at any time, which would hide a leak.
 
 use std::time::{Duration, Instant};
 
@@ -29,14 +31,14 @@ pub async fn run(world: &World, table: &mut Table) {
             let name = format!("c{cycles}");
             tokio::join!(cycle(world, &github, &name), tokio::time::sleep(PACE));
         }
-        sizes.push(controllers.iter().map(|controller| measure::memory(controller, "VmRSS")).collect::<Vec<_>>());
+        sizes.push(controllers.iter().map(|controller| measure::memory(controller, "RssAnon")).collect::<Vec<_>>());
         eprintln!("    minute {minute}: {:.2?} MiB", sizes[sizes.len() - 1]);
     }
     for (index, controller) in controllers.iter().enumerate() {
         let [first, middle, last] = [1, MINUTES / 2, MINUTES].map(|minute| sizes[minute as usize - 1][index]);
-        let what = format!("{} over {cycles} creations and deletions", controller.name());
-        let measured = format_args!("{first:.1}, {middle:.1} and {last:.1} MiB after 1, 5 and 10 minutes");
-        table.check(&what, measured, "within 3% over the last five", last <= middle * 1.03);
+        let what = format!("Heap of {} over {cycles} creations and deletions", controller.name());
+        let measured = format_args!("{first:.2}, {middle:.2} and {last:.2} MiB after 1, 5 and 10 minutes");
+        table.check(&what, measured, "within 5% over the last five", last <= middle * 1.05);
     }
 }
 

@@ -33,7 +33,7 @@ pub async fn for_each<T, F: Future<Output = T>>(indices: std::ops::Range<usize>,
     results.into_iter().map(|(_, result)| result).collect()
 }
 
-/// A field of the process's status in `/proc`, in MiB: `VmHWM` is its peak, `VmRSS` its present size.
+/// A field of the process's status in `/proc`, in MiB: `VmHWM` is its peak, `RssAnon` its heap and stacks.
 pub fn memory(controller: &Controller, field: &str) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", controller.pid())).unwrap();
     let line = status.lines().find(|line| line.starts_with(field)).unwrap();
