@@ -1,7 +1,7 @@
 //! The proxy that records a controller's calls and injects one fault. All proxies of a run share one
 //! [`Injector`], so a fault can strike a call to the API server, a store or an issuer alike.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -41,13 +41,21 @@ pub struct Injector {
     /// Each write or issuing call so far, and whether it succeeded.
     calls: Mutex<Vec<(Point, bool)>>,
     watched: Mutex<HashSet<String>>,
+    /// The lists and watches that would bring other people's Secrets into memory.
+    greedy: Mutex<Vec<String>>,
 }
 
 impl Injector {
     pub fn new(fault: Option<Fault>, names: Names, marker: String) -> Self {
         let struck = AtomicBool::new(matches!(fault, Some(Fault::Throughout(_))));
-        let (victim, blind) = Default::default();
-        Self { fault, names, victim, blind, marker, struck, calls: Mutex::default(), watched: Mutex::default() }
+        let (victim, blind, calls, watched, greedy) = Default::default();
+        Self { fault, names, victim, blind, marker, struck, calls, watched, greedy }
+    }
+
+    /// Panics if Secrets were listed or watched other than by name, or as metadata in pages.
+    pub fn check_reads(&self) {
+        let greedy = lock(&self.greedy).clone();
+        assert!(greedy.is_empty(), "these ask for too much of other people's Secrets: {greedy:#?}");
     }
 
     /// Whether the fault has happened.
@@ -124,11 +132,21 @@ fn signature(head: &http::request::Parts) -> Option<String> {
     (!reads && !is_lease).then(|| format!("{} {}", head.method, operation.unwrap_or(head.uri.path())))
 }
 
+fn is_greedy(head: &http::request::Parts) -> bool {
+    let query: HashMap<_, _> = form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).collect();
+    let accepted = head.headers.get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let by_name = query.get("fieldSelector").is_some_and(|selector| selector.starts_with("metadata.name="));
+    let is_frugal =
+        accepted.contains("as=PartialObjectMetadata") && ["watch", "limit"].iter().any(|key| query.contains_key(*key));
+    head.method == Method::GET && head.uri.path().ends_with("/secrets") && !by_name && !is_frugal
+}
+
 impl Upstream {
     async fn handle(self: Arc<Self>, request: Request) -> Response {
         let (head, body) = request.into_parts();
         let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return hang_up() };
         let injector = &self.injector;
+        lock(&injector.greedy).extend(is_greedy(&head).then(|| head.uri.to_string()));
         let Some(signature) = signature(&head) else { return self.forward(head, body).await };
         let (index, blow) = injector.admit(format!("{} {}", self.service, injector.names.normal(&signature)));
         match blow {

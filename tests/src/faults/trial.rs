@@ -99,6 +99,7 @@ impl Trial {
 
     async fn play(&self, scenario: &Scenario) -> String {
         let facts: Value = (scenario.play)(self).await;
+        self.injector.check_reads();
         self.injector.names.aliased(&facts.to_string())
     }
 
