@@ -1,6 +1,6 @@
 //! One rule over many namespaces.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use quintet_tests::audit::Request;
@@ -90,6 +90,8 @@ impl Bench<'_> {
     async fn time_copies(&self, verb: &str, trigger: impl Future<Output = ()>) -> f64 {
         let since = Timestamp::now();
         trigger.await;
+        // Reading the audit log meanwhile would take processor time that the baseline does not lose.
+        tokio::time::sleep(Duration::from_millis(self.count as u64)).await;
         let is_copy = |request: &Request| request.verb == verb && request.resource == "secrets" && request.name == PULL;
         let seconds = measure::time_until(&self.release, since, self.count, is_copy).await;
         measure::rest(&self.release).await;
@@ -109,6 +111,8 @@ impl Bench<'_> {
 
     async fn roll_out(&self) -> f64 {
         self.remove_rule().await;
+        // The baseline, too, starts on an API server at rest.
+        measure::rest(&self.release).await;
         self.time_copies("create", async { drop(self.world.api.create(&rule(self.world, PULL)).await) }).await
     }
 
