@@ -4,12 +4,14 @@ mod bench;
 mod binaries;
 mod generate;
 mod image;
+mod imports;
 mod kind;
 mod oci;
 mod publish;
 mod sbom;
 mod shell;
 mod shipping;
+mod source;
 mod test;
 mod verbs;
 
@@ -32,6 +34,7 @@ Usage: cargo xtask COMMAND
   test --release                 the slow checks: images, cargo install and cargo package
   e2e [FILTER]                   the end-to-end tests of one controller, or those whose name holds FILTER
   e2e --faults [FILTER]          the whole fault sweep
+  imports [CRATE...]             fail on an import circle among the modules of a crate
   bench [PART...]                measure speed and memory against their targets
   image [CONTROLLER]             write target/images/CONTROLLER.tar, an OCI archive, and its SBOM
   publish BASE [--plain-http]    push those images, and charts that name them, with skopeo and helm
@@ -59,6 +62,7 @@ fn run(args: &[&str]) -> Result<()> {
         ["demo", rest @ ..] => test::harness_program("demo", rest),
         ["test"] => test::all(),
         ["test", "--release"] => shipping::all(),
+        ["imports", only @ ..] => imports::check(only),
         ["bench", rest @ ..] => bench::run(rest),
         ["image", only @ ..] => image::run(&chosen(only)?, &image::Origin::find()),
         ["publish", base, flags @ ..] => publish::to_registry(base, flags),

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::shell::{self, cargo, step};
-use crate::{CONTROLLERS, generate, verbs};
+use crate::{CONTROLLERS, generate, imports, verbs};
 
 /// End-to-end tests mostly wait, so more of them run at once than there are cores.
 const E2E_THREADS: &str = "4";
@@ -11,6 +11,7 @@ const E2E_THREADS: &str = "4";
 /// Everything that CI runs.
 pub fn all() -> Result<()> {
     step("Formatting", || shell::run(&mut cargo(&["fmt", "--all", "--check"])))?;
+    step("Import circles", || imports::check(&[]))?;
     step("Lints", || {
         shell::run(&mut cargo(&["clippy", "--locked", "--workspace", "--all-targets", "--", "-D", "warnings"]))
     })?;
