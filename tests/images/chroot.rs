@@ -56,6 +56,7 @@ async fn contained(world: &World, registry: &Registry, release: &Release) -> Lau
     let image = registry.push(&release.chart).await;
     registry.unpack(&image, &pod.root).await;
     fs::remove_file(launch.env.remove("KUBECONFIG").unwrap()).unwrap();
+    launch.env.remove("SSL_CERT_FILE");
     fs::write(pod.path("/etc/hosts"), format!("127.0.0.1 localhost {BRIDGE_HOST}\n")).unwrap();
     set_mode(&pod.root, 0o755);
     for mount in pod.container.items("/volumeMounts").iter().filter(|mount| mount["readOnly"] != true) {

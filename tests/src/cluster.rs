@@ -2,22 +2,34 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
+use jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
 use crate::api::Api;
 use crate::audit::{self, Audit};
 use crate::daemon::{self, Daemon};
+use crate::etcd::{Etcd, Snapshot};
 use crate::pki::Ca;
 use crate::{lock, tools};
 
 /// Enough for namespaces, garbage collection, quotas and the admission of a Deployment's Pods.
 const CONTROLLERS: &str = "namespace,garbagecollector,serviceaccount,root-ca-cert-publisher,deployment,replicaset,\
                            clusterrole-aggregation,resourcequota";
+
+/// How a control plane differs from the one that tests share.
+#[derive(Clone, Copy, Default)]
+pub struct Setup {
+    /// More flags for the API server, such as a feature gate.
+    pub api_flags: &'static [&'static str],
+    /// Leaves out what only saves processor time in tests, so that timings are those of a real cluster.
+    pub for_measuring: bool,
+}
 
 /// A running control plane. Dropping it stops it.
 pub struct Cluster {
@@ -33,10 +45,12 @@ pub struct Cluster {
     pub(crate) charts: tokio::sync::Mutex<HashSet<String>>,
     folder: PathBuf,
     port: u16,
-    etcd_url: String,
+    pub(crate) setup: Setup,
+    /// When the API server was starting again.
+    restarts: Mutex<Vec<Range<Timestamp>>>,
     controller_manager: Mutex<Option<Daemon>>,
     api_server: Mutex<Option<Arc<Daemon>>>,
-    _etcd: Daemon,
+    etcd: Etcd,
 }
 
 impl Cluster {
@@ -48,14 +62,11 @@ impl Cluster {
 
     /// Starts a new one, installing its programs if need be.
     pub async fn start() -> Arc<Self> {
-        let folder = daemon::scratch("cluster");
-        let [port, etcd_port, peer_port] = [(); 3].map(|()| daemon::free_port());
-        let [etcd_url, peer_url] = [etcd_port, peer_port].map(|port| format!("http://127.0.0.1:{port}"));
-        let mut etcd = program("etcd", &folder);
-        etcd.args(["--data-dir=etcd", "--unsafe-no-fsync", "--logger=zap", "--log-level=warn"]);
-        etcd.args(["--quota-backend-bytes=8589934592", &format!("--initial-cluster=default={peer_url}")]);
-        etcd.args(["listen-client", "advertise-client"].map(|flag| format!("--{flag}-urls={etcd_url}")));
-        etcd.args(["listen-peer", "initial-advertise-peer"].map(|flag| format!("--{flag}-urls={peer_url}")));
+        Self::start_with(Setup::default()).await
+    }
+
+    pub async fn start_with(setup: Setup) -> Arc<Self> {
+        let (folder, port) = (daemon::scratch("cluster"), daemon::free_port());
         let cluster = Self {
             url: format!("https://127.0.0.1:{port}"),
             ca: Ca::new("Quintet test cluster"),
@@ -63,15 +74,16 @@ impl Cluster {
             kubeconfig: folder.join("kubeconfig"),
             audit: Audit::new(folder.join("audit.log")),
             charts: tokio::sync::Mutex::default(),
-            _etcd: Daemon::spawn(&mut etcd, &folder.join("etcd.log")),
+            etcd: Etcd::start(setup),
+            restarts: Mutex::default(),
             controller_manager: Mutex::default(),
             api_server: Mutex::default(),
             folder,
             port,
-            etcd_url,
+            setup,
         };
         cluster.write_files();
-        cluster.start_api_server().await;
+        cluster.run_api_server().await;
         cluster.start_controller_manager();
         Arc::new(cluster)
     }
@@ -80,6 +92,7 @@ impl Cluster {
         let (serving, signing) = (self.ca.loopback(), rcgen::KeyPair::generate().unwrap());
         let files = [
             ("ca.crt", self.ca.pem()),
+            ("roots.crt", Ca::new("A root that signs nothing").pem()),
             ("tls.crt", serving.cert),
             ("tls.key", serving.key),
             ("accounts.key", signing.serialize_pem()),
@@ -93,10 +106,16 @@ impl Cluster {
         }
     }
 
-    /// Starts the API server, or starts it again after [`Cluster::stop_api_server`], and waits for it.
+    /// Starts the API server again after [`Cluster::stop_api_server`], and waits for it.
     pub async fn start_api_server(&self) {
-        let mut command = program("kube-apiserver", &self.folder);
-        command.args([format!("--etcd-servers={}", self.etcd_url), format!("--secure-port={}", self.port)]).args([
+        let since = Timestamp::now();
+        self.run_api_server().await;
+        lock(&self.restarts).push(since..Timestamp::now());
+    }
+
+    async fn run_api_server(&self) {
+        let mut command = program("kube-apiserver", &self.folder, self.setup);
+        command.args([format!("--etcd-servers={}", self.etcd.url), format!("--secure-port={}", self.port)]).args([
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
@@ -116,6 +135,10 @@ impl Cluster {
             // Streaming lists need a newer etcd than conda-forge has.
             "--feature-gates=WatchList=false",
         ]);
+        if !self.setup.for_measuring {
+            command.args(["--enable-priority-and-fairness=false", "--profiling=false"]);
+        }
+        command.args(self.setup.api_flags);
         let server = Arc::new(Daemon::spawn(&mut command, &self.folder.join("kube-apiserver.log")));
         *lock(&self.api_server) = Some(server.clone());
         let api = self.api();
@@ -127,8 +150,39 @@ impl Cluster {
         lock(&self.api_server).take().inspect(|server| server.kill());
     }
 
+    /// Kills the API server, starts it again and waits for it.
+    pub async fn restart_api_server(&self) {
+        self.stop_api_server();
+        self.start_api_server().await;
+    }
+
+    /// Whether the API server was starting again at this time. Until it has loaded its roles, it refuses everybody.
+    pub fn was_restarting(&self, at: Timestamp) -> bool {
+        lock(&self.restarts).iter().any(|restart| restart.contains(&at))
+    }
+
+    /// A backup of etcd as it is. Take it once the charts are installed, so that it has their ServiceAccounts.
+    pub fn snapshot(&self) -> Snapshot {
+        self.etcd.snapshot()
+    }
+
+    /// Puts a backup in etcd's place, with its revision as it was, and restarts the control plane on it.
+    /// Controllers run on meanwhile. Only for a cluster that a test has to itself.
+    pub async fn restore(&self, snapshot: &Snapshot) {
+        lock(&self.controller_manager).take();
+        self.stop_api_server();
+        self.etcd.restore(snapshot);
+        self.start_api_server().await;
+        self.start_controller_manager();
+    }
+
+    /// A file to stand for the system's root certificates, whose parsing is most of a debug build's start.
+    pub(crate) fn system_roots(&self) -> Option<PathBuf> {
+        (!self.setup.for_measuring).then(|| self.folder.join("roots.crt"))
+    }
+
     fn start_controller_manager(&self) {
-        let mut command = program("kube-controller-manager", &self.folder);
+        let mut command = program("kube-controller-manager", &self.folder, self.setup);
         command.arg(format!("--controllers={CONTROLLERS}")).args([
             "--kubeconfig=kubeconfig",
             "--root-ca-file=ca.crt",
@@ -169,16 +223,20 @@ impl Cluster {
     }
 
     async fn client_program(&self, name: &str, args: &[&str]) -> Result<String, String> {
-        let mut command = program(name, crate::root());
+        let mut command = program(name, crate::root(), self.setup);
         command.args(args).env("KUBECONFIG", &self.kubeconfig).env("HOME", &self.folder);
         daemon::output(command).await
     }
 }
 
 /// A command that nothing in the user's environment can point at another cluster.
-fn program(name: &str, folder: &Path) -> Command {
+pub(crate) fn program(name: &str, folder: &Path, setup: Setup) -> Command {
     let mut command = Command::new(tools::kubernetes(name));
     // Collecting garbage less often makes these programs start in much less CPU time.
     command.env_clear().env("GOGC", "400").current_dir(folder);
+    if !setup.for_measuring {
+        // With more, Go spends a good part of its time on waking threads that find nothing to do.
+        command.env("GOMAXPROCS", "1");
+    }
     command
 }

@@ -8,6 +8,7 @@ pub mod controller;
 pub mod daemon;
 pub mod demo;
 pub mod doubles;
+pub mod etcd;
 pub mod faults;
 pub mod leaks;
 pub mod pki;

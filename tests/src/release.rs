@@ -21,6 +21,8 @@ pub struct Release {
     pub manifest: Vec<Value>,
     /// What helm printed as notes.
     pub notes: String,
+    /// Whether [`Release::create`] made it.
+    is_copy: bool,
     cluster: Arc<Cluster>,
     api: Api,
 }
@@ -51,6 +53,7 @@ impl Release {
             namespace: namespace.to_owned(),
             manifest: api::documents(printed.text("/manifest")),
             notes: printed.text("/info/notes").to_owned(),
+            is_copy: false,
             cluster: cluster.clone(),
             api: cluster.api(),
         };
@@ -61,6 +64,31 @@ impl Release {
         first.take().map(|mut charts| charts.insert(chart.to_owned()));
         wait_for_roles(&release.api, &release.user(), &release.manifest).await;
         Ok(release)
+    }
+
+    /// Creates the objects that helm is known to render, at a fraction of its cost. The Deployment is only
+    /// read, since no Pod would run.
+    pub(crate) async fn create(
+        cluster: &Arc<Cluster>,
+        api: &Api,
+        chart: &str,
+        namespace: &str,
+        manifest: Vec<Value>,
+    ) -> Self {
+        let (chart, namespace, cluster, api) = (chart.to_owned(), namespace.to_owned(), cluster.clone(), api.clone());
+        let release =
+            Self { name: chart.clone(), chart, namespace, manifest, notes: String::new(), is_copy: true, cluster, api };
+        for mut object in release.manifest.iter().filter(|object| object["kind"] != "Deployment").cloned() {
+            if object.namespace().is_empty() {
+                object["metadata"]["namespace"] = release.namespace.as_str().into();
+            }
+            object["metadata"]["labels"]["app.kubernetes.io/managed-by"] = "Helm".into();
+            object["metadata"]["annotations"]["meta.helm.sh/release-name"] = release.name.as_str().into();
+            object["metadata"]["annotations"]["meta.helm.sh/release-namespace"] = release.namespace.as_str().into();
+            release.api.create(&object).await;
+        }
+        wait_for_roles(&release.api, &release.user(), &release.manifest).await;
+        release
     }
 
     /// The installed objects of one kind.
@@ -81,7 +109,11 @@ impl Release {
 
     /// One more replica of the Deployment as the cluster now has it.
     pub async fn launch(&self) -> Launch {
-        let deployment = self.api.get("Deployment", &self.namespace, self.fullname()).await.expect("the Deployment");
+        let deployment = match self.is_copy {
+            true => self.objects("Deployment").next().cloned(),
+            false => self.api.get("Deployment", &self.namespace, self.fullname()).await,
+        };
+        let deployment = deployment.expect("the Deployment");
         let pod = Pod::new(&self.namespace, &deployment["spec"]["template"]["spec"], "/containers/0");
         launch(&self.cluster, &self.chart, pod).await
     }
@@ -139,7 +171,8 @@ pub async fn wait_for_roles(api: &Api, user: &str, objects: &[Value]) {
         })
     };
     for role in objects.iter().filter(is_bound) {
-        for rule in role.items("/rules") {
+        // A role reaches the authorizer whole, so its last rule stands for all.
+        if let Some(rule) = role.items("/rules").last() {
             let (resource, subresource) =
                 rule.text("/resources/0").split_once('/').unwrap_or((rule.text("/resources/0"), ""));
             let attributes = json!({
@@ -160,6 +193,7 @@ pub async fn launch(cluster: &Cluster, program: &str, pod: Pod) -> Launch {
     fs::write(&kubeconfig, cluster.kubeconfig_for(&cluster.url, &token, &pod.namespace)).unwrap();
     let environment = pod.environment(&api).await;
     let mut launch = Launch::new(program, &[]).env("KUBECONFIG", kubeconfig.to_str().unwrap());
+    launch.env.extend(cluster.system_roots().map(|file| ("SSL_CERT_FILE".to_owned(), file.display().to_string())));
     launch.args = pod.arguments(&environment).iter().map(|arg| pod.relocate(arg)).collect();
     launch.env.extend(environment.into_iter().map(|(name, value)| (name, pod.relocate(&value))));
     Launch { pod: Some(pod), ..launch }

@@ -14,8 +14,10 @@ pub async fn poll<T>(what: &str, patience: Duration, mut probe: impl AsyncFnMut(
             Err(last) if started.elapsed() > patience => panic!("gave up waiting for {what}{last}"),
             Err(_) => {}
         }
-        let pause = (started.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(150));
-        tokio::time::sleep(pause).await;
+        // Each look costs the API server as much as a controller's request, so long waits look seldom.
+        let waited = started.elapsed();
+        let pause = (waited / 2).clamp(Duration::from_millis(10), Duration::from_millis(150));
+        tokio::time::sleep(pause.max(waited / 25).min(Duration::from_secs(1))).await;
     }
 }
 

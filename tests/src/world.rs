@@ -141,21 +141,20 @@ impl World {
     }
 
     /// Like [`World::install`], with a release name and more flags for helm. The error is what helm printed.
-    pub async fn try_install(
-        &self,
-        chart: &str,
-        name: &str,
-        mut values: Value,
-        flags: &[&str],
-    ) -> Result<Release, String> {
+    pub async fn try_install(&self, chart: &str, name: &str, values: Value, flags: &[&str]) -> Result<Release, String> {
+        let values = self.with_defaults(chart, values);
+        let release = Release::install(&self.cluster, chart, (&self.system, name), &values, flags).await?;
+        lock(&self.releases).push(release.clone());
+        Ok(release)
+    }
+
+    pub(crate) fn with_defaults(&self, chart: &str, mut values: Value) -> Value {
         let defaults = values.as_object_mut().expect("values as an object");
         defaults.entry("logLevel").or_insert("trace".into());
         if !self.alone && matches!(chart, "token-refresher" | "upload-ingester") {
             defaults.entry("watchNamespaces").or_insert(json!([self.namespace]));
         }
-        let release = Release::install(&self.cluster, chart, (&self.system, name), &values, flags).await?;
-        lock(&self.releases).push(release.clone());
-        Ok(release)
+        values
     }
 
     /// Starts a process, and does not wait for it.
@@ -237,7 +236,7 @@ impl World {
         let requests = self.requests();
         for request in requests.iter().filter(|request| request.is_forbidden()) {
             let expected = lock(&self.expected_denials).iter().any(|text| request.uri.contains(text));
-            assert!(expected, "a request was forbidden: {request}");
+            assert!(expected || self.cluster.was_restarting(request.at), "a request was forbidden: {request}");
         }
         let mut outputs: Vec<_> = requests.iter().map(|request| format!("{} {}", request.uri, request.body)).collect();
         let controllers = lock(&self.controllers).clone();

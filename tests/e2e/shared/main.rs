@@ -3,6 +3,7 @@
 mod availability;
 mod disasters;
 mod flags;
+mod harness;
 mod lease;
 mod outbound;
 

@@ -5,6 +5,7 @@
 mod fault;
 mod inventory;
 mod proxy;
+mod renderings;
 mod scenarios;
 pub mod sweep;
 mod trial;

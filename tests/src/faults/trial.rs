@@ -36,6 +36,11 @@ impl Deref for Trial {
 }
 
 impl Trial {
+    /// Like [`World::install`], but without helm once it is known what helm makes of such values.
+    pub async fn install(&self, chart: &str, values: Value) -> Release {
+        super::renderings::install(&self.world, chart, values).await
+    }
+
     /// Puts a proxy in front of a store or an issuer at `url`, and returns the address to give the controller.
     pub fn proxy(&self, service: &'static str, url: &str) -> String {
         let proxy = proxy::start(self.injector.clone(), service, url, &self.cluster.ca.pem());

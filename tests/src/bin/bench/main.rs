@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, ValueEnum};
 use quintet_tests::World;
-use quintet_tests::cluster::Cluster;
+use quintet_tests::cluster::{Cluster, Setup};
 use quintet_tests::world::block_on;
 
 use crate::table::Table;
@@ -59,7 +59,8 @@ fn main() -> ExitCode {
     for part in parts {
         eprintln!("==> {part:?}");
         block_on(async {
-            let world = &World::new(Cluster::start().await, true).await;
+            let cluster = Cluster::start_with(Setup { for_measuring: true, ..Setup::default() }).await;
+            let world = &World::new(cluster, true).await;
             match part {
                 Part::Idle => idle::run(world, &mut table).await,
                 Part::Namespaces => namespaces::run(world, &mut table, rounds, false).await,
