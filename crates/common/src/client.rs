@@ -14,7 +14,7 @@ use tower::BoxError;
 
 use crate::leader::Fence;
 use crate::metrics::Metrics;
-use crate::{Problem, Process, lock, retry};
+use crate::{Fault, Problem, Process, lock, retry};
 
 const MAX_IN_FLIGHT: usize = 24;
 pub(crate) const DEADLINE: Duration = Duration::from_secs(15);
@@ -55,8 +55,9 @@ fn connect(name: &str, mut config: Config) -> Result<Client, Problem> {
     if let Ok(agent) = user_agent(name).parse() {
         config.headers.push((http::header::USER_AGENT, agent));
     }
-    Client::try_from(config)
-        .map_err(|_| Problem::retry("NoCluster", "the kubeconfig is unusable; check its CA, certificate and key"))
+    Client::try_from(config).map_err(|_| {
+        Problem::retry(Fault::NoCluster.word(), "the kubeconfig is unusable; check its CA, certificate and key")
+    })
 }
 
 struct Guard {
@@ -98,11 +99,14 @@ impl Guard {
     async fn load(&self) -> Result<Client, Problem> {
         // The loader's error may quote the kubeconfig.
         let config = Config::infer().await.map_err(|_| {
-            Problem::retry("NoCluster", "no cluster is configured; run in a Pod or set KUBECONFIG to a valid file")
+            Problem::retry(
+                Fault::NoCluster.word(),
+                "no cluster is configured; run in a Pod or set KUBECONFIG to a valid file",
+            )
         })?;
         if self.guessed_namespace.as_ref().is_some_and(|guess| *guess != config.default_namespace) {
             let message = "the kubeconfig names another namespace than at start-up; restart, or pass --namespace";
-            return Err(Problem::retry("NoCluster", message));
+            return Err(Problem::retry(Fault::NoCluster.word(), message));
         }
         connect(self.name, config)
     }

@@ -64,9 +64,11 @@ pub fn secret_reference(key: &Key, uid: Option<String>) -> ObjectReference {
 }
 
 /// The last reported state of objects that have no status to hold it. Clones share it.
+#[deprecated(note = "use `report::Reporter`")]
 #[derive(Clone, Default)]
 pub struct Transitions(Arc<Mutex<HashMap<Key, &'static str>>>);
 
+#[allow(deprecated)]
 impl Transitions {
     /// Publishes an Event if `problem` has another reason than the last one, or if its absence ends
     /// one. A healthy start publishes nothing.

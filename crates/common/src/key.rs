@@ -26,6 +26,11 @@ impl Key {
         Self::new(metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default())
     }
 
+    /// Whether the object is in this namespace. `None` is the whole cluster.
+    pub fn is_in(&self, scope: Option<&str>) -> bool {
+        scope.is_none_or(|namespace| namespace == self.namespace)
+    }
+
     /// Refuses a namespaced key that Kubernetes would refuse, before it enters a request path.
     pub fn check(&self) -> Result<(), Problem> {
         namespace(&self.namespace)
@@ -79,8 +84,13 @@ pub fn version(metadata: &ObjectMeta) -> u64 {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
+
+    pub fn metadata(namespace: &str, name: &str, version: u64) -> ObjectMeta {
+        let [namespace, name, resource_version] = [namespace, name, &version.to_string()].map(|it| Some(it.to_owned()));
+        ObjectMeta { namespace, name, resource_version, ..ObjectMeta::default() }
+    }
 
     #[test]
     fn names_that_would_change_a_path_are_refused() {

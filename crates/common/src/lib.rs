@@ -1,7 +1,8 @@
 //! What the five Quintet operators share, as plain functions and small types.
 //!
-//! A controller calls [`process::run`], starts a [`watch::Watch`] per input, and lets those feed a
-//! [`queue::Queue`]. Each pass of the queue reads, plans and writes, and ends in an [`Outcome`].
+//! A controller calls [`process::run`] and then [`operate`]. Its watches keep each [`mirror::Mirror`]
+//! current and tell [`reads::Reads`], which asks the [`queue::Queue`] for passes. A pass observes, plans,
+//! applies, and ends with its [`Problems`] and a [`report::Verdict`].
 //! Secrets are written through [`secret`], which enforces ownership.
 
 #![warn(missing_docs)]
@@ -18,12 +19,17 @@ pub mod health;
 pub mod http;
 pub mod key;
 pub mod leader;
-mod list;
+pub mod list;
 pub mod log;
 pub mod metrics;
+pub mod mirror;
+mod operate;
 pub mod problem;
+mod problems;
 pub mod process;
 pub mod queue;
+pub mod reads;
+pub mod report;
 pub mod retry;
 pub mod secret;
 pub mod status;
@@ -34,7 +40,9 @@ pub mod yaml;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use key::Key;
-pub use problem::{Outcome, Problem, Remedy};
+pub use operate::operate;
+pub use problem::{Fault, Outcome, Problem, Remedy};
+pub use problems::Problems;
 pub use process::Process;
 
 /// Changing this annotation on a resource forces a refresh.

@@ -1,17 +1,37 @@
-//! Reads one page of a list, an item at a time.
+//! Reads a list, an item at a time.
 //!
 //! `kubectl apply` copies a Secret's values into an annotation, so even a page of metadata can take
 //! many megabytes. Here no more than one item is in memory.
 
 use futures::AsyncBufReadExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
-use kube::api::ObjectList;
+use kube::Resource;
+use kube::api::{ListParams, ObjectList};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::client::{self, Streamed};
 
+/// Hands each object in a namespace, or in all, to `each`. `params` should set a limit for a page.
+/// Returns the resourceVersion of the list. After an error the list is incomplete.
+pub async fn each<K: Resource<DynamicType = ()> + DeserializeOwned>(
+    client: &kube::Client,
+    scope: Option<&str>,
+    mut params: ListParams,
+    mut each: impl FnMut(K),
+) -> kube::Result<String> {
+    let requests = kube::core::Request::new(K::url_path(&(), scope));
+    loop {
+        let request = if K::metadata_api() { requests.list_metadata(&params) } else { requests.list(&params) };
+        let page = page(client, request.map_err(kube::Error::BuildRequest)?, &mut each).await?;
+        params.continue_token = page.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(page.resource_version.unwrap_or_default());
+        }
+    }
+}
+
 /// Sends `request`, and hands each item to `each` as it arrives. After an error the page is incomplete.
-pub(crate) async fn page<K: DeserializeOwned>(
+async fn page<K: DeserializeOwned>(
     client: &kube::Client,
     mut request: http::Request<Vec<u8>>,
     mut each: impl FnMut(K),

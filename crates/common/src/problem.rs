@@ -26,6 +26,47 @@ pub enum Remedy {
     Reread,
 }
 
+/// Declares reasons as an enum, so that code which branches on one never spells it.
+#[macro_export]
+macro_rules! reasons {
+    ($(#[$about:meta])* $visibility:vis enum $name:ident { $($(#[$meaning:meta])* $reason:ident),+ $(,)? }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        $visibility enum $name { $($(#[$meaning])* $reason),+ }
+
+        impl $name {
+            /// The word that users see.
+            $visibility const fn word(self) -> &'static str {
+                match self { $(Self::$reason => stringify!($reason)),+ }
+            }
+
+            /// Which of these `problem` is, if any.
+            $visibility fn of(problem: &$crate::Problem) -> Option<Self> {
+                [$(Self::$reason),+].into_iter().find(|reason| reason.word() == problem.reason)
+            }
+        }
+    };
+}
+
+reasons! {
+    /// The failures of this crate's calls that a controller may act on.
+    #[non_exhaustive]
+    pub enum Fault {
+        /// The API server cannot be reached, or is failing.
+        ApiUnavailable,
+        /// There is no usable kubeconfig.
+        NoCluster,
+        /// The API server answered 401.
+        Unauthorized,
+        /// It answered 403.
+        Forbidden,
+        /// It answered 404.
+        NotFound,
+        /// It refuses the object as it was sent.
+        Invalid,
+    }
+}
+
 /// A failure that is fit for a log line, a condition and an Event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
@@ -75,9 +116,11 @@ impl Problem {
     pub fn kube(attempt: impl fmt::Display, error: &kube::Error) -> Self {
         let (reason, cause, remedy) = match error {
             kube::Error::Api(status) => refusal(status),
-            kube::Error::SerdeError(error) => {
-                ("ApiUnavailable", format!("the API server's reply holds {}", text::json_error(error)), Remedy::Retry)
-            }
+            kube::Error::SerdeError(error) => (
+                Fault::ApiUnavailable.word(),
+                format!("the API server's reply holds {}", text::json_error(error)),
+                Remedy::Retry,
+            ),
             kube::Error::Service(inner) => match inner.downcast_ref::<Self>() {
                 Some(own) => (own.reason, own.message.clone(), own.remedy),
                 None => unreachable_server(error),
@@ -98,17 +141,25 @@ impl Problem {
 fn unreachable_server(error: &kube::Error) -> (&'static str, String, Remedy) {
     let cause = text::root_cause(error);
     let message = format!("the API server is unreachable ({cause}); check its address and any NetworkPolicy");
-    ("ApiUnavailable", message, Remedy::Retry)
+    (Fault::ApiUnavailable.word(), message, Remedy::Retry)
 }
 
 fn refusal(status: &Status) -> (&'static str, String, Remedy) {
     let details = status.details.as_ref();
     match status.code {
-        401 => ("Unauthorized", "the API server refuses the token (401); check the credentials".into(), Remedy::Retry),
-        403 => ("Forbidden", denial(status), Remedy::Retry),
-        404 => ("NotFound", "it, its namespace or its CRD does not exist (404); create that".into(), Remedy::Retry),
+        401 => (
+            Fault::Unauthorized.word(),
+            "the API server refuses the token (401); check the credentials".into(),
+            Remedy::Retry,
+        ),
+        403 => (Fault::Forbidden.word(), denial(status), Remedy::Retry),
+        404 => (
+            Fault::NotFound.word(),
+            "it, its namespace or its CRD does not exist (404); create that".into(),
+            Remedy::Retry,
+        ),
         409 => ("Stale", "it changed meanwhile (409)".into(), Remedy::Reread),
-        413 => ("Invalid", "it is too large (413); make it smaller".into(), Remedy::Retry),
+        413 => (Fault::Invalid.word(), "it is too large (413); make it smaller".into(), Remedy::Retry),
         // Admission webhooks and policies use these codes too, and they change without an edit.
         400 | 422 => {
             let causes = details.iter().flat_map(|details| &details.causes);
@@ -117,14 +168,14 @@ fn refusal(status: &Status) -> (&'static str, String, Remedy) {
                 [] => "check its fields and the cluster's admission policies".to_owned(),
                 fields => format!("correct {}", text::cut(&fields.join(", "), 200)),
             };
-            ("Invalid", format!("the API server finds it invalid ({}); {fix}", status.code), Remedy::Retry)
+            (Fault::Invalid.word(), format!("the API server finds it invalid ({}); {fix}", status.code), Remedy::Retry)
         }
         code => {
             let remedy = match details.map_or(0, |details| details.retry_after_seconds) {
                 0 => Remedy::Retry,
                 seconds => Remedy::RetryAfter(Duration::from_secs(seconds.into())),
             };
-            ("ApiUnavailable", format!("the API server answered {code}; check its health and load"), remedy)
+            (Fault::ApiUnavailable.word(), format!("the API server answered {code}; check its health and load"), remedy)
         }
     }
 }

@@ -31,6 +31,7 @@ enum Lane {
 }
 
 struct State<K> {
+    open: bool,
     entries: BTreeMap<K, Entry>,
     /// May hold keys that have since moved to the other lane; `entries` decides.
     urgent: VecDeque<K>,
@@ -55,14 +56,14 @@ impl<K> Clone for Queue<K> {
 
 impl<K> Default for Queue<K> {
     fn default() -> Self {
-        let state = State {
-            entries: BTreeMap::new(),
-            urgent: VecDeque::new(),
-            bulk: VecDeque::new(),
-            timers: BTreeSet::new(),
-            running: BTreeMap::new(),
-        };
-        Self(Arc::new((Mutex::new(state), Notify::new())))
+        Self(Arc::new((Mutex::new(State::new(true)), Notify::new())))
+    }
+}
+
+impl<K> State<K> {
+    fn new(open: bool) -> Self {
+        let (entries, urgent, bulk, timers, running) = Default::default();
+        Self { open, entries, urgent, bulk, timers, running }
     }
 }
 
@@ -82,8 +83,21 @@ impl<K: Clone + Ord + Display> Queue<K> {
         self.edit(|state| state.set_timer(key, wait));
     }
 
+    #[cfg(test)]
+    pub(crate) fn is_idle(&self) -> bool {
+        lock(&self.0.0).entries.is_empty()
+    }
+
+    /// Forgets every key. While the queue is not `open`, it takes none.
+    pub(crate) fn reset(&self, open: bool) {
+        *lock(&self.0.0) = State::new(open);
+    }
+
     fn edit(&self, edit: impl FnOnce(&mut State<K>)) {
-        edit(&mut lock(&self.0.0));
+        let mut state = lock(&self.0.0);
+        if state.open {
+            edit(&mut state);
+        }
         self.0.1.notify_one();
     }
 
@@ -228,9 +242,7 @@ impl Entry {
         let count = if remedy == Remedy::Reread { &mut self.rereads } else { &mut self.failures };
         *count = count.saturating_add(1);
         match remedy {
-            Remedy::AwaitEdit => None,
-            Remedy::Retry => Some(retry::backoff(*count)),
-            Remedy::RetryAfter(wait) => Some(retry::backoff(*count).max(wait.min(retry::MAX_RETRY_AFTER))),
+            Remedy::AwaitEdit | Remedy::Retry | Remedy::RetryAfter(_) => retry::wait(remedy, *count, None),
             Remedy::RetryIn(wait) => Some(wait),
             // From 10 ms, since a watch is usually a moment away from catching up.
             Remedy::Reread => Some(retry::backoff(*count) / 100),

@@ -3,6 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use http::HeaderMap;
+use k8s_openapi::jiff::Timestamp;
+
+use crate::{Problem, Remedy};
 
 /// The longest wait that backing off alone leads to.
 pub const MAX_BACKOFF: Duration = Duration::from_secs(300);
@@ -14,6 +17,66 @@ pub const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 pub fn backoff(failures: u32) -> Duration {
     let doubled = Duration::from_secs(1 << failures.saturating_sub(1).min(9));
     doubled.min(MAX_BACKOFF.mul_f64(0.8)).mul_f64(1.0 + fastrand::f64() / 4.0)
+}
+
+/// The wait after the `failures`-th failure in a row, or `None` if `remedy` is not to back off. While
+/// a credential has time `left`, no wait takes over a quarter of that, so an outage that ends in time
+/// is survived. Only the other side can ask for more.
+pub fn wait(remedy: Remedy, failures: u32, left: Option<Duration>) -> Option<Duration> {
+    let asked = match remedy {
+        Remedy::Retry => Duration::ZERO,
+        Remedy::RetryAfter(wait) => wait.min(MAX_RETRY_AFTER),
+        Remedy::AwaitEdit | Remedy::RetryIn(_) | Remedy::Reread => return None,
+    };
+    let most = left.filter(|left| !left.is_zero()).map_or(MAX_BACKOFF, |left| left / 4);
+    Some(backoff(failures).min(most).max(Duration::from_secs(1)).max(asked))
+}
+
+/// The failures in a row of one call, whose wait holds whatever else brings a pass.
+#[derive(Clone, Debug, Default)]
+pub struct Backoff {
+    failures: u32,
+    /// The last failure with its exact wait, and when it happened.
+    last: Option<Box<(Problem, Timestamp)>>,
+}
+
+impl Backoff {
+    /// Counts a failure that calls for backing off, and gives it its exact [`wait`]. Any other is
+    /// returned as it is.
+    pub fn fail(&mut self, problem: Problem, left: Option<Duration>, now: Timestamp) -> Problem {
+        let failures = self.failures.saturating_add(1);
+        let problem = match wait(problem.remedy, failures, left) {
+            Some(wait) => problem.with_remedy(Remedy::RetryIn(wait)),
+            None if matches!(problem.remedy, Remedy::RetryIn(_)) => problem,
+            None => return problem,
+        };
+        *self = Self { failures, last: Some(Box::new((problem.clone(), now))) };
+        problem
+    }
+
+    /// The last failure, with what is left of its wait.
+    pub fn standing(&self, now: Timestamp) -> Option<Problem> {
+        let (problem, at) = self.last.as_deref()?;
+        let Remedy::RetryIn(wait) = problem.remedy else { return None };
+        // A clock that was set back ends the wait.
+        let waited = Duration::try_from(now.duration_since(*at)).unwrap_or(wait);
+        Some(problem.clone().with_remedy(Remedy::RetryIn(wait.saturating_sub(waited))))
+    }
+
+    /// Repeats the last failure until its wait is over.
+    pub fn check(&self, now: Timestamp) -> Result<(), Problem> {
+        self.standing(now).filter(|problem| problem.remedy != Remedy::RetryIn(Duration::ZERO)).map_or(Ok(()), Err)
+    }
+
+    /// How many failures there were.
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+}
+
+/// The time from `now` until `time`, or zero if that has passed.
+pub fn until(time: Timestamp, now: Timestamp) -> Duration {
+    time.duration_since(now).try_into().unwrap_or_default()
 }
 
 /// The wait that a reply's `Retry-After` asks for, in seconds or as a date, up to [`MAX_RETRY_AFTER`].
@@ -43,6 +106,15 @@ mod tests {
         for (failures, low, high) in [(0, 1.0, 1.25), (1, 1.0, 1.25), (4, 8.0, 10.0), (u32::MAX, 240.0, 300.0)] {
             assert!((low..=high).contains(&backoff(failures).as_secs_f64()), "{failures}");
         }
+    }
+
+    #[test]
+    fn a_wait_holds_until_it_is_over_and_shrinks_with_the_credential() {
+        let (mut backoff, now, second) = (Backoff::default(), Timestamp::UNIX_EPOCH, Duration::from_secs(1));
+        let mut fail = || backoff.fail(Problem::retry("Down", ""), Some(second * 8), now);
+        let third = [fail(), fail(), fail()][2].clone();
+        assert_eq!(third.remedy, Remedy::RetryIn(second * 2));
+        assert_eq!([now, now + second * 2, now - second].map(|time| backoff.check(time)), [Err(third), Ok(()), Ok(())]);
     }
 
     #[test]

@@ -11,22 +11,11 @@ const SHORT: usize = 200;
 /// Decodes UTF-8, or UTF-16 with a byte-order mark, drops the mark and turns CRLF and CR into LF.
 /// The error completes a sentence that begins with the name of the file or key.
 pub fn decode(bytes: &[u8]) -> Result<String, &'static str> {
-    const NOT_TEXT: &str = "is not UTF-8 text; save it as UTF-8";
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| match rest.as_chunks::<2>() {
-        (pairs, []) => {
-            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().map_err(|_| NOT_TEXT)
-        }
-        _ => Err(NOT_TEXT),
-    };
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => Cow::Owned(utf16(rest, u16::from_le_bytes)?),
-        [0xFE, 0xFF, rest @ ..] => Cow::Owned(utf16(rest, u16::from_be_bytes)?),
-        _ => Cow::Borrowed(std::str::from_utf8(bytes).map_err(|_| NOT_TEXT)?),
-    };
-    if text.contains('\0') {
-        return Err(NOT_TEXT);
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed || text.contains('\0') {
+        return Err("is not UTF-8 text; save it as UTF-8");
     }
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// A credential value as [`decode`] reads it, without the white space around it.

@@ -101,10 +101,6 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
         self
     }
 
-    pub(crate) fn scope_count(&self) -> usize {
-        self.scopes.len()
-    }
-
     /// Reports changes for ever. Failures are logged with their fix and retried.
     pub async fn run(self, report: impl FnMut(Change<'_, K>)) -> Infallible {
         let report = RefCell::new(report);
@@ -152,24 +148,16 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
     }
 
     async fn list(&self, scope: Option<&str>, report: &dyn Fn(Change<'_, K>)) -> kube::Result<String> {
-        let requests = Request::new(K::url_path(&(), scope));
-        let mut params = ListParams {
+        let params = ListParams {
             field_selector: self.fields.clone(),
             label_selector: self.labels.clone(),
             limit: Some(self.page),
             ..ListParams::default()
         };
         report(Change::ListStarted(scope));
-        loop {
-            let request = if K::metadata_api() { requests.list_metadata(&params) } else { requests.list(&params) };
-            let request = request.map_err(kube::Error::BuildRequest)?;
-            let page = list::page(&self.client, request, |object| report(Change::Listed(slim(object)))).await?;
-            params.continue_token = page.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                report(Change::ListDone(scope));
-                return Ok(page.resource_version.unwrap_or_default());
-            }
-        }
+        let version = list::each(&self.client, scope, params, |object| report(Change::Listed(slim(object)))).await?;
+        report(Change::ListDone(scope));
+        Ok(version)
     }
 
     async fn stream(

@@ -118,6 +118,19 @@ pub enum Step {
     Delete(Box<ObjectMeta>),
 }
 
+/// One word, and never a value.
+impl std::fmt::Display for Step {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Nothing => "keep",
+            Self::Create { .. } => "create",
+            Self::Patch(_) => "update",
+            Self::Recreate { .. } => "recreate",
+            Self::Delete(_) => "delete",
+        })
+    }
+}
+
 /// The step that takes `observed` to `wanted`.
 pub fn plan(wanted: &Wanted, observed: Option<&Secret>) -> Result<Step, Problem> {
     let key = &wanted.key;

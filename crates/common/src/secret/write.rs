@@ -114,8 +114,13 @@ impl Outputs {
         wanted: &Wanted,
         observed: Option<&Secret>,
     ) -> Result<Written, Problem> {
+        self.apply(client, wanted, plan(wanted, observed)?).await
+    }
+
+    /// Carries out the step that [`plan`] gave for `wanted`. Call it for [`Step::Nothing`] too, so that
+    /// a later repair is known for one.
+    pub async fn apply(&self, client: &Client, wanted: &Wanted, step: Step) -> Result<Written, Problem> {
         let key = &wanted.key;
-        let step = plan(wanted, observed)?;
         let digest =
             self.hasher.hash_one((&wanted.owner, &wanted.type_, &wanted.data, &wanted.labels, &wanted.annotations));
         let is_repair = step != Step::Nothing && lock(&self.settled).get(key) == Some(&digest);
