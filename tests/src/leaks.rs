@@ -10,26 +10,32 @@ use crate::lock;
 
 /// The values that must not leak. Clones share them, so a double can add what it issues.
 #[derive(Clone, Default)]
-pub struct Planted(Arc<Mutex<BTreeSet<String>>>);
+pub struct Planted {
+    values: Arc<Mutex<BTreeSet<String>>>,
+    /// Split off the test's stream, so that a service which the test happens to start first shifts no marker.
+    random: Arc<Mutex<fastrand::Rng>>,
+}
 
 impl Planted {
     /// Adds a value. Of one with several lines, such as a PEM key, the longest line is searched for.
     pub fn add(&self, value: &str) {
         let line = value.lines().map(str::trim).rev().max_by_key(|line| line.len()).unwrap_or_default();
         assert!(line.len() >= 8, "{value:?} is too short to search for");
-        lock(&self.0).insert(line.to_owned());
+        lock(&self.values).insert(line.to_owned());
     }
 
     /// Plants and returns a new value. It is short and has no digit, so no masking can hide its leak.
+    /// It may pass for base64: add a `!` where a test needs input that is sure to be malformed.
     pub fn marker(&self) -> String {
-        let value: String = "zq".chars().chain(std::iter::repeat_with(fastrand::lowercase).take(12)).collect();
+        let letters = std::iter::repeat_with(|| lock(&self.random).lowercase());
+        let value: String = "zq".chars().chain(letters.take(12)).collect();
         self.add(&value);
         value
     }
 
     /// The first line of `text` that holds a planted value, in any form.
     pub fn find<'a>(&self, text: &'a str) -> Option<&'a str> {
-        let form = lock(&self.0).iter().flat_map(|value| forms(value)).find(|form| text.contains(form))?;
+        let form = lock(&self.values).iter().flat_map(|value| forms(value)).find(|form| text.contains(form))?;
         text.lines().find(|line| line.contains(&form))
     }
 }
@@ -52,6 +58,7 @@ mod tests {
 
     #[test]
     fn a_value_is_found_plain_and_at_any_place_in_base64() {
+        crate::seed::next_stream();
         let planted = Planted::default();
         let value = planted.marker();
         assert_eq!(planted.find("nothing\nhere"), None);

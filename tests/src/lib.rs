@@ -14,6 +14,7 @@ pub mod leaks;
 pub mod pki;
 pub mod pod;
 pub mod release;
+pub mod seed;
 pub mod server;
 pub mod services;
 pub mod tools;

@@ -14,7 +14,7 @@ use crate::cluster::Cluster;
 use crate::controller::{Controller, Launch};
 use crate::leaks::Planted;
 use crate::release::{self, Release};
-use crate::{daemon, lock, wait};
+use crate::{daemon, lock, seed, wait};
 
 /// How long nothing must happen before a controller counts as settled.
 const QUIET: Duration = Duration::from_millis(700);
@@ -31,7 +31,8 @@ pub fn e2e_alone(test: impl AsyncFnOnce(&World)) {
 
 /// Runs a future on this thread, with another for the servers that it starts.
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder.worker_threads(1).on_thread_start(seed::for_threads()).enable_all().build().unwrap();
     runtime.block_on(Box::pin(future))
 }
 
@@ -61,6 +62,7 @@ pub struct World {
 impl World {
     /// `alone` says that nothing else uses `cluster`, so that controllers may watch all of it.
     pub async fn new(cluster: Arc<Cluster>, alone: bool) -> Self {
+        seed::next_stream();
         let namespace = format!("t{:08x}", fastrand::u32(..));
         Self::named(cluster, alone, &namespace, &format!("{namespace}-system")).await
     }

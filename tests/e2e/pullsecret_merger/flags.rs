@@ -10,7 +10,7 @@ fn every_kind_of_source_merges_with_roles_on_names_alone() {
         let (api, ns, system) = (&world.api, &world.namespace, &world.system);
         let [first, second, third, broken] = [(); 4].map(|()| world.marker());
         let auth = api::encode(format!("u:{first}"));
-        let new = json!({"auths": {"r.io": {"auth": auth, "extra": {"b": 1, "a": 2}}, "bad.io": {"auth": broken}, "none.io": {}}});
+        let new = json!({"auths": {"r.io": {"auth": auth, "extra": {"b": 1, "a": 2}}, "bad.io": {"auth": broken + "!"}, "none.io": {}}});
         api.apply(&typed(DOCKER_TYPE, system, "new", &[(KEY, &new.to_string())])).await;
         let login = json!({"username": "u", "password": second});
         let legacy = json!({"r.io": login, "https://r.io/v2/": login}).to_string();

@@ -76,7 +76,9 @@ fn a_read_only_replica_follows_and_signals_its_server_once_per_change() {
         // The signal that is owed outlives a crash.
         replica.kill();
         let script = "trap 'echo reloaded' HUP; echo $$ > pid.new; mv pid.new pid; while :; do sleep 0.2; done";
-        let server = Daemon::spawn(Command::new("sh").args(["-c", script]).current_dir(&run), &run.join("log"));
+        // A shell cannot trap a signal that it inherits as ignored, as under nohup.
+        let shell = ["--default-signal=HUP", "sh", "-c", script];
+        let server = Daemon::spawn(Command::new("env").args(shell).current_dir(&run), &run.join("log"));
         replica.start();
         until("the first signal", async || server.log() == "reloaded\n").await;
         replica.restart().await;

@@ -24,7 +24,7 @@ pub struct Options {
     #[arg(long, value_name = "COUNT")]
     sample: Option<usize>,
     /// Chooses the sample
-    #[arg(long, default_value_t = 1)]
+    #[arg(long, default_value_t = crate::seed::get())]
     seed: u64,
     /// Runs at once
     #[arg(long, value_name = "COUNT", default_value_t = 6)]
@@ -134,6 +134,7 @@ impl Sweep {
     }
 
     fn attempt<T>(&self, what: &str, trial: impl Future<Output = T>) -> Option<T> {
+        crate::seed::name(what);
         let result = catch_unwind(AssertUnwindSafe(|| block_on(trial))).ok();
         if result.is_none() {
             println!("{what} ... FAILED");
