@@ -5,7 +5,6 @@
 //! the scratch folder and kills the group.
 
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -46,7 +45,9 @@ pub fn free_port() -> u16 {
             // Holding the UDP port of the same number is the reservation.
             let Ok(reservation) = std::net::UdpSocket::bind(("127.0.0.1", port)) else { return false };
             lock(&RESERVED).push(reservation);
-            TcpListener::bind(("127.0.0.1", port)).is_ok()
+            // The probe must not listen: a child that is just starting holds a copy of it until its exec.
+            let probe = tokio::net::TcpSocket::new_v4().unwrap();
+            probe.set_reuseaddr(true).and_then(|()| probe.bind(([127, 0, 0, 1], port).into())).is_ok()
         })
         .expect("a free port")
 }
@@ -127,4 +128,24 @@ pub async fn output(command: Command) -> Result<String, String> {
     let output = output.unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     if output.status.success() { Ok(stdout) } else { Err(stdout + &stderr) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_free_port_can_be_bound_while_another_thread_starts_programs() {
+        let busy = std::thread::scope(|threads| {
+            let binder = threads.spawn(|| {
+                crate::seed::next_stream();
+                (0..500).filter(|_| std::net::TcpListener::bind(("127.0.0.1", free_port())).is_err()).count()
+            });
+            while !binder.is_finished() {
+                Command::new("true").status().unwrap();
+            }
+            binder.join().unwrap()
+        });
+        assert_eq!(busy, 0);
+    }
 }
