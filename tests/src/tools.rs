@@ -1,4 +1,6 @@
 //! Finding and installing outside programs. One that cannot be had fails the test that needs it.
+//!
+//! A pinned version wins over whatever `PATH` has, so that a test means the same on every machine.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -9,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 const KUBERNETES: &str = "1.34.3";
 const HELM: &str = "4.2.0";
+const HELM_3: &str = "3.19.0";
 const ETCD: &str = "3.4.16";
 
 /// A program from `PATH`.
@@ -45,23 +48,22 @@ fn conda_client() -> Option<PathBuf> {
     ["micromamba", "mamba", "conda"].into_iter().find_map(on_path)
 }
 
-/// `program` from `PATH`, else from that version of a conda-forge package.
+/// `program` from that version of a conda-forge package. Only without a conda client, from `PATH`.
 pub fn conda(program: &str, package: &str, version: &str) -> PathBuf {
-    on_path(program).unwrap_or_else(|| {
-        let folder = installed(&format!("{package}-{version}"), |folder| {
-            let client = conda_client();
-            let client = client.unwrap_or_else(|| panic!("put {program} on PATH, or micromamba to install it with"));
-            let mut command = Command::new(client);
-            command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
-            run(command.arg(folder).arg(format!("{package}={version}")));
-        });
-        let mut places = ["bin", "sbin"].into_iter().map(|bin| folder.join(bin).join(program));
-        places.find(|file| file.exists()).unwrap_or_else(|| panic!("{package} holds no {program}"))
-    })
+    let Some(client) = conda_client() else {
+        return on_path(program).unwrap_or_else(|| panic!("put micromamba on PATH, or else {program} {version}"));
+    };
+    let folder = installed(&format!("{package}-{version}"), |folder| {
+        let mut command = Command::new(client);
+        command.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
+        run(command.arg(folder).arg(format!("{package}={version}")));
+    });
+    let mut places = ["bin", "sbin"].into_iter().map(|bin| folder.join(bin).join(program));
+    places.find(|file| file.exists()).unwrap_or_else(|| panic!("{package} holds no {program}"))
 }
 
-/// `etcd`, `kube-apiserver`, `kube-controller-manager`, `kubectl` or `helm`: from `PATH`, else from
-/// conda-forge, else from its makers' release.
+/// `etcd`, `kube-apiserver`, `kube-controller-manager`, `kubectl` or `helm`: from conda-forge, else from
+/// its makers' release.
 pub fn kubernetes(program: &str) -> PathBuf {
     let (package, version) = match program {
         "etcd" => ("etcd", ETCD),
@@ -69,28 +71,37 @@ pub fn kubernetes(program: &str) -> PathBuf {
         "kubectl" => ("kubernetes-client", KUBERNETES),
         _ => ("kubernetes-server", KUBERNETES),
     };
-    if on_path(program).is_some() || conda_client().is_some() {
+    conda_or_release(program, package, version)
+}
+
+/// Helm 3, where [`kubernetes`] gives Helm 4.
+pub fn helm_3() -> PathBuf {
+    conda_or_release("helm", "kubernetes-helm", HELM_3)
+}
+
+fn conda_or_release(program: &str, package: &str, version: &str) -> PathBuf {
+    if conda_client().is_some() {
         return conda(program, package, version);
     }
-    let (url, checksums) = release(program);
+    let (url, checksums) = release(program, version);
     installed(&format!("{program}-{version}-release"), |folder| download(&url, &checksums, folder, program))
         .join(program)
 }
 
 /// The addresses of a program's release and of its published checksum.
-fn release(program: &str) -> (String, String) {
+fn release(program: &str, version: &str) -> (String, String) {
     let arch = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
     match program {
         "etcd" => {
-            let base = format!("https://github.com/etcd-io/etcd/releases/download/v{ETCD}");
-            (format!("{base}/etcd-v{ETCD}-linux-{arch}.tar.gz"), format!("{base}/SHA256SUMS"))
+            let base = format!("https://github.com/etcd-io/etcd/releases/download/v{version}");
+            (format!("{base}/etcd-v{version}-linux-{arch}.tar.gz"), format!("{base}/SHA256SUMS"))
         }
         "helm" => {
-            let url = format!("https://get.helm.sh/helm-v{HELM}-linux-{arch}.tar.gz");
+            let url = format!("https://get.helm.sh/helm-v{version}-linux-{arch}.tar.gz");
             (url.clone(), url + ".sha256sum")
         }
         _ => {
-            let url = format!("https://dl.k8s.io/release/v{KUBERNETES}/bin/linux/{arch}/{program}");
+            let url = format!("https://dl.k8s.io/release/v{version}/bin/linux/{arch}/{program}");
             (url.clone(), url + ".sha256")
         }
     }

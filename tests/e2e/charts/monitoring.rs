@@ -10,9 +10,11 @@ use quintet_tests::{Object, Value, api, daemon, e2e, json, root, tools, until};
 use crate::jobs::{ALL, Job};
 use crate::{extras, merged, only, render};
 
-/// promtool from `PATH`, else out of the distribution's package: conda-forge's prometheus lacks it.
+/// promtool out of the distribution's package, since conda-forge's prometheus lacks it. Only without
+/// apt, from `PATH`.
 fn promtool(folder: &Path) -> Command {
-    let mut command = Command::new(tools::on_path("promtool").unwrap_or_else(unpack_promtool));
+    let program = tools::on_path("apt-get").map(|_| unpack_promtool()).or_else(|| tools::on_path("promtool"));
+    let mut command = Command::new(program.expect("put promtool, which comes with Prometheus, on PATH"));
     command.current_dir(folder);
     command
 }
@@ -25,7 +27,6 @@ fn unpack_promtool() -> PathBuf {
         apt-get "$@" update
         apt-get "$@" download promtool || apt-get "$@" download prometheus
         dpkg-deb --extract ./*.deb . && rm -r ./*.deb lists && test -x usr/bin/promtool"#;
-    assert!(tools::on_path("apt-get").is_some(), "put promtool, which comes with Prometheus, on PATH");
     tools::installed("promtool", |folder| tools::run(Command::new("sh").args(["-ec", SCRIPT, "sh"]).arg(folder)))
         .join("usr/bin/promtool")
 }

@@ -1,8 +1,28 @@
-//! The workflows and the dependencies, by the tools that are made to judge them.
+//! The workflows and the dependencies, by the tools that are made to judge them, and the harness's tools.
 
 use std::process::Command;
 
-use quintet_tests::{root, tools};
+use quintet_tests::{daemon, root, target, tools};
+
+#[test]
+fn pinned_tools_win_over_those_on_the_path() {
+    let programs = ["kubectl", "helm"];
+    if let Some(planted) = std::env::var_os("PLANTED_TOOLS") {
+        for program in programs {
+            assert!(tools::on_path(program).unwrap().starts_with(&planted));
+            assert!(tools::kubernetes(program).starts_with(target().join("tools")), "{program}");
+        }
+        return;
+    }
+    // A process cannot safely change its own PATH, so this test runs itself again.
+    let planted = daemon::scratch("planted");
+    programs.iter().for_each(|program| std::fs::write(planted.join(program), "").unwrap());
+    let mut again = Command::new(std::env::current_exe().unwrap());
+    again.env("PATH", format!("{}:{}", planted.display(), std::env::var("PATH").unwrap()));
+    let output = again.env("PLANTED_TOOLS", planted).arg("pinned_tools_win").output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(printed.contains("ok. 1 passed"), "{printed}");
+}
 
 #[test]
 fn the_workflows_and_the_ci_script_pass_their_linters() {
