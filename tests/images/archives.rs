@@ -1,5 +1,6 @@
 //! What the archives hold, and publishing them.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use quintet_tests::world::block_on;
@@ -9,6 +10,12 @@ use crate::jobs::ALL;
 use crate::registry::{Registry, archive};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The name and version of each crate in a CycloneDX bill.
+fn crates(bill: &Value) -> BTreeSet<(&str, &str)> {
+    let crates = bill.items("/components").iter().filter(|found| found.text("/purl").starts_with("pkg:cargo/"));
+    crates.map(|found| (found.text("/name"), found.text("/version"))).collect()
+}
 
 #[test]
 fn each_image_is_valid_small_labelled_and_free_of_this_machines_paths() {
@@ -45,6 +52,12 @@ fn each_image_is_valid_small_labelled_and_free_of_this_machines_paths() {
             let bill: Value = serde_json::from_slice(&bill).unwrap();
             let lists = |name| bill.items("/components").iter().any(|component| component["name"] == name);
             assert_eq!(["kube", "aws-lc-sys", "glibc", "ring", "axum"].map(lists), [true, true, true, false, false]);
+
+            let image = archive(controller);
+            let scanned = registry.json("syft", &["scan", &image, "--output=cyclonedx-json"]).await;
+            let mut expected = crates(&bill);
+            expected.insert((controller, VERSION));
+            assert_eq!(crates(&scanned), expected, "the crates that a scanner finds in {controller}");
         }
     });
 }

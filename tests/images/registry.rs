@@ -18,6 +18,7 @@ fn program(name: &str) -> PathBuf {
     match name {
         "crane" => tools::conda(name, name, "0.21.6"),
         "skopeo" => tools::conda(name, name, "1.22.0"),
+        "syft" => tools::conda(name, name, "1.44.0"),
         "xtask" => target().join("debug/xtask"),
         _ => tools::kubernetes(name),
     }
@@ -38,13 +39,14 @@ impl Registry {
         Self { base: format!("{host}/quintet"), home, _daemon: daemon }
     }
 
-    /// Runs crane, skopeo, helm or xtask. The error is all that it printed.
+    /// Runs crane, skopeo, syft, helm or xtask. The error is all that it printed.
     pub async fn try_run(&self, name: &str, args: &[&str]) -> Result<String, String> {
         let folders = ["skopeo", "helm"].map(|name| program(name).parent().unwrap().to_owned());
         let inherited = std::env::var_os("PATH").unwrap_or_default();
         let path = std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&inherited))).unwrap();
         let mut command = Command::new(program(name));
         command.args(args).env_clear().env("PATH", path).env("CARGO_TARGET_DIR", target());
+        command.env("SYFT_CHECK_FOR_APP_UPDATE", "false");
         command.envs(["HOME", "XDG_RUNTIME_DIR"].map(|name| (name, &self.home))).current_dir(&self.home);
         daemon::output(command).await
     }

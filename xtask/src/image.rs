@@ -68,7 +68,8 @@ impl Origin {
 
 /// The image of a controller whose binary is in the folder `binaries`.
 pub fn pack(controller: &str, binaries: &Path, origin: &Origin) -> Result<Archive> {
-    let (program, roots) = (fs::read(binaries.join(controller))?, roots());
+    let program = sbom::Crates::resolve()?.embed(controller, &binaries.join(controller))?;
+    let roots = roots();
     let license = fs::read(shell::root().join("LICENSE"))?;
     let files: [(&str, u32, &[u8]); 7] = [
         ("LICENSE", 0o644, &license),

@@ -1,9 +1,17 @@
-//! A CycloneDX bill of materials, from cargo's own resolution: no scanner can read one from a static
-//! binary. It lists what was built for the binary, of which the linker may have dropped some.
+//! What a binary is made of, from cargo's own resolution: as a CycloneDX bill of materials, and as a
+//! list inside the binary for scanners. Both have what was built for it, of which the linker may have
+//! dropped some.
+//!
+//! The list has the format of `cargo auditable`. That program takes its own from `cargo metadata`, which
+//! also names crates that are never built, such as ring and quinn, and so would draw their advisories.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::Write;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use flate2::{Compression, write::ZlibEncoder};
 use serde_json::{Value, json};
 
 use crate::shell::{self, cargo};
@@ -43,6 +51,35 @@ impl Crates {
             next.extend(self.0.get(parent).into_iter().flatten().filter(|&child| found.insert(child)));
         }
         found
+    }
+
+    /// The bytes of a controller's binary, with its list of crates in the section that scanners read.
+    pub fn embed(&self, controller: &str, binary: &Path) -> Result<Vec<u8>> {
+        let folder = shell::empty_folder(&format!("listed-{controller}"))?;
+        let mut list = ZlibEncoder::new(Vec::new(), Compression::best());
+        list.write_all(self.list(controller)?.to_string().as_bytes())?;
+        fs::write(folder.join("list"), list.finish()?)?;
+        let mut objcopy = shell::command("objcopy", &["--add-section", ".dep-v0=list"]);
+        shell::run(objcopy.arg(binary).arg("listed").current_dir(&folder))?;
+        let program = fs::read(folder.join("listed"))?;
+        fs::remove_dir_all(folder)?;
+        Ok(program)
+    }
+
+    fn list(&self, controller: &str) -> Result<Value> {
+        let root = self.0.keys().find(|(name, ..)| name == controller);
+        let root = root.with_context(|| format!("cargo tree lists no dependency of {controller}"))?;
+        let crates: Vec<_> = std::iter::once(root).chain(self.below(controller)).collect();
+        let packages = crates.iter().map(|&found| {
+            let (name, version, _) = found;
+            let children = self.0.get(found).into_iter().flatten();
+            let indices: Vec<_> =
+                children.filter_map(|child| crates.iter().position(|&other| other == child)).collect();
+            // deny.toml allows no other source.
+            let source = if found == root || name == "quintet-common" { "local" } else { "crates.io" };
+            json!({"name": name, "version": version, "source": source, "dependencies": indices, "root": found == root})
+        });
+        Ok(json!({"format": 1, "packages": packages.collect::<Vec<_>>()}))
     }
 
     /// The bill of one controller's image.
@@ -96,6 +133,12 @@ mod tests {
         assert_eq!(found.len(), 2);
         assert_eq!(found[0]["purl"], "pkg:cargo/deep@3.0.0%2Bx");
         assert_eq!(found[0]["licenses"][0]["expression"], "MIT OR Zlib");
+        let listed = json!([
+            {"name": "b", "version": "1.0.0", "source": "local", "dependencies": [2], "root": true},
+            {"name": "deep", "version": "3.0.0+x", "source": "crates.io", "dependencies": [], "root": false},
+            {"name": "shared", "version": "2.0.0", "source": "crates.io", "dependencies": [1], "root": false},
+        ]);
+        assert_eq!(crates.list("b").unwrap()["packages"], listed);
         assert!(Crates::parse("something else").is_err());
     }
 }
