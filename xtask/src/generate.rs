@@ -1,4 +1,4 @@
-//! The generated files of each chart: its CRD, from the Rust types, and the parts that all charts
+//! The generated files of each chart: its CRDs, from the Rust types, and the parts that all charts
 //! share, from `deploy/chart-shared`. They are committed so that a chart installs from a checkout.
 
 use std::fs;
@@ -11,6 +11,13 @@ use crate::shell::{self, cargo};
 
 const SHARED_VALUES_FOLLOW: &str = "# The rest is the same in every chart: `cargo xtask generate` writes it.\n";
 const SHARED_TEMPLATES: [&str; 3] = ["_quintet.tpl", "policies.yaml", "monitoring.yaml"];
+
+/// Deleting a CRD deletes every resource of its kind, so Argo CD, Helm and Flux are each told not to.
+const KEEP_MARKS: &str = "  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+";
 
 /// Writes the files of these charts or, with `check`, fails if any is out of date.
 pub fn run(controllers: &[&str], check: bool) -> Result<()> {
@@ -58,6 +65,7 @@ fn files(controller: &str) -> Result<Vec<(PathBuf, String)>> {
     if has_resources {
         shell::run(&mut cargo(&["build", "--quiet", "--workspace", "--bin", controller]))?;
         let crd = shell::read(std::process::Command::new(shell::target().join("debug").join(controller)).arg("crd"))?;
+        let crd = crd.replace("\nmetadata:\n", &format!("\nmetadata:\n{KEEP_MARKS}"));
         files.push((
             chart.join("files/crd.yaml"),
             format!("# `cargo xtask generate` writes this from the Rust types.\n{crd}"),
@@ -66,12 +74,13 @@ fn files(controller: &str) -> Result<Vec<(PathBuf, String)>> {
     Ok(files)
 }
 
-/// The chart's own schema, with the shared definition of each shared value that the chart has.
+/// The chart's own schema, with the shared definition of each shared value that the chart has. One
+/// without a default stands in its values as a comment.
 fn schema(own: &str, shared: &str, values: &str) -> Result<String> {
     let mut schema: Value = serde_json::from_str(own)?;
     let properties = schema["properties"].as_object_mut().context("no properties")?;
     for (name, definition) in serde_json::from_str::<Map<String, Value>>(shared)? {
-        if values.contains(&format!("\n{name}:")) || values.starts_with(&format!("{name}:")) {
+        if values.lines().any(|line| line.trim_start_matches("# ").starts_with(&format!("{name}:"))) {
             properties.insert(name, definition);
         } else {
             properties.remove(&name);

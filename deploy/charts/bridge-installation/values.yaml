@@ -13,6 +13,9 @@ caBundle:
   configMap: ""
   key: ca.crt
 
+# Labels for the Secrets that the controller keeps for itself, where a policy demands some.
+secretLabels: {}
+
 # The rest is the same in every chart: `cargo xtask generate` writes it.
 
 image:
@@ -46,6 +49,9 @@ resources:
   requests:
     cpu: 10m
     memory: 16Mi
+
+# Leave the user and groups to OpenShift, and open its DNS port in the NetworkPolicy.
+openshift: false
 
 podSecurityContext:
   runAsNonRoot: true
@@ -81,14 +87,11 @@ networkPolicy:
   enabled: false
   # Peers that may read /metrics. Empty means none; the kubelet's probes pass regardless.
   metricsFrom: []
-  # DNS, and HTTPS to the API server and outside services. Narrow these, and add other ports that it calls.
-  egress:
-    - ports:
-        - {protocol: UDP, port: 53}
-        - {protocol: TCP, port: 53}
-    - ports:
-        - {protocol: TCP, port: 443}
-        - {protocol: TCP, port: 6443}
+  # auto opens DNS, 443, 6443 and the port of each URL in these values, to any address.
+  # A list of rules replaces all of that.
+  egress: auto
+  # More rules, such as port 80 for EKS Pod Identity.
+  extraEgress: []
 
 # These two need the CRDs of the Prometheus operator. Their labels are for its selectors.
 serviceMonitor:
@@ -105,3 +108,5 @@ prometheusRule:
 
 # Helm passes this to every subchart. The chart reads nothing from it.
 global: {}
+# For a parent chart's `condition`. It has no default, which would overrule the parent's `tags`.
+# enabled: true

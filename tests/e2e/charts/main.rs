@@ -1,27 +1,52 @@
 //! What all charts share, and the rest of what ships beside the programs.
 
 mod crds;
+mod gitops;
+mod health;
 mod jobs;
 mod lifecycle;
 mod monitoring;
+mod network;
 mod repository;
+mod subcharts;
 mod values;
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use quintet_tests::{Value, api, daemon, json, root, tools};
 
-/// Runs `helm template` for a release of the chart's name in the namespace `ops`, with no cluster.
+fn chart_folder(chart: &str) -> PathBuf {
+    root().join("deploy/charts").join(chart)
+}
+
+/// Helm 3 and Helm 4.
+fn helms() -> [PathBuf; 2] {
+    [tools::helm_3(), tools::kubernetes("helm")]
+}
+
+/// A helm command with these values, which knows no cluster unless it is given `KUBECONFIG`.
+fn helm(program: &Path, args: &[&str], chart: &Path, values: &Value) -> Command {
+    let folder = daemon::scratch("helm");
+    std::fs::write(folder.join("values.json"), values.to_string()).unwrap();
+    let mut helm = Command::new(program);
+    helm.args(args).arg(chart).arg("--values=values.json").env_clear().env("HOME", &folder).current_dir(folder);
+    helm
+}
+
+/// Runs `helm template` for a release of the folder's name in the namespace `ops`.
+async fn template(program: &Path, chart: &Path, values: &Value) -> Result<Vec<Value>, String> {
+    let name = chart.file_name().unwrap().to_str().unwrap();
+    let command = helm(program, &["template", name, "--namespace=ops", "--kube-version=1.33.0"], chart, values);
+    Ok(api::documents(&daemon::output(command).await?))
+}
+
+/// [`template`] for one of our charts, with Helm 4 and the values that it requires.
 async fn render(chart: &str, mut values: Value) -> Result<Vec<Value>, String> {
-    if chart == "bridge-installation" {
+    if chart == "bridge-installation" && values["apiUrl"].is_null() {
         values["apiUrl"] = "https://bridge.example".into();
     }
-    let folder = daemon::scratch("render");
-    std::fs::write(folder.join("values.json"), values.to_string()).unwrap();
-    let mut helm = Command::new(tools::kubernetes("helm"));
-    helm.args(["template", chart, "--namespace=ops", "--kube-version=1.33.0", "--values=values.json"]);
-    helm.arg(root().join("deploy/charts").join(chart)).env_clear().env("HOME", &folder).current_dir(folder);
-    Ok(api::documents(&daemon::output(helm).await?))
+    template(&tools::kubernetes("helm"), &chart_folder(chart), &values).await
 }
 
 /// The one object of this kind.

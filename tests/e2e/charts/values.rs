@@ -4,7 +4,7 @@ use quintet_tests::world::block_on;
 use quintet_tests::{Object, Value, json, root};
 
 use crate::jobs::ALL;
-use crate::{extras, merged, only, render};
+use crate::{merged, only, render};
 
 #[test]
 fn each_usual_value_reaches_its_place_in_every_chart() {
@@ -70,6 +70,12 @@ fn a_typo_or_values_that_cannot_work_are_refused_by_name() {
         (chart, json!({"prometheusRule": on}), "serviceMonitor.enabled"),
         (chart, json!({"prometheusRule": {"runbookUrl": "https://docs.example/{{ .x }}"}}), "runbookUrl"),
         (chart, json!({"networkPolicy": on, "serviceMonitor": on}), "networkPolicy.metricsFrom"),
+        (chart, json!({"networkPolicy": {"egress": "all"}}), "egress"),
+        (chart, json!({"enabled": false}), "condition: tls-storage.enabled"),
+        (chart, json!({"openShift": true}), "openShift"),
+        (chart, json!({"secretLabels": {"team": "a,b"}}), "secretLabels"),
+        (chart, json!({"secretLabels": {"team=a": "b"}}), "team=a"),
+        ("token-refresher", json!({"secretLabels": {"team": "a"}}), "secretLabels"),
     ]) {
         let refusal = block_on(render(chart, values)).unwrap_err();
         assert!(refusal.contains(named), "{chart}: {refusal}");
@@ -77,12 +83,21 @@ fn a_typo_or_values_that_cannot_work_are_refused_by_name() {
 }
 
 #[test]
-fn a_network_policy_lets_in_only_those_that_it_names() {
-    let policy = |values| only(&block_on(render("tls-storage", values)).unwrap(), "NetworkPolicy")["spec"].clone();
-    let closed = policy(json!({"networkPolicy": {"enabled": true, "egress": []}}));
-    assert_eq!(closed["policyTypes"], json!(["Ingress", "Egress"]));
-    assert_eq!((&closed["ingress"], &closed["egress"]), (&Value::Null, &Value::Null));
-    assert_eq!(policy(extras())["ingress"][0]["from"], extras()["networkPolicy"]["metricsFrom"]);
+fn secret_labels_become_flags_and_a_ca_bundle_is_mounted_where_the_kubelet_updates_it() {
+    let container = |chart, values| {
+        only(&block_on(render(chart, values)).unwrap(), "Deployment")["spec"]["template"]["spec"]["containers"][0]
+            .clone()
+    };
+    for chart in ALL.into_iter().filter(|&chart| chart != "token-refresher") {
+        let container = container(chart, json!({"secretLabels": {"acme.example/team": "a", "empty": ""}}));
+        let labels = container.items("/args").iter().filter_map(|arg| arg.text("").strip_prefix("--secret-label="));
+        assert_eq!(labels.collect::<Vec<_>>(), ["acme.example/team=a", "empty="], "{chart}");
+    }
+    let container = container("bridge-installation", json!({"caBundle": {"configMap": "roots"}}));
+    assert!(!container["args"].to_string().contains("--secret-label"));
+    assert!(container.items("/args").contains(&json!("--ca-bundle=/etc/quintet/ca-bundle/ca.crt")));
+    let mount = json!({"name": "ca-bundle", "mountPath": "/etc/quintet/ca-bundle", "readOnly": true});
+    assert!(container.items("/volumeMounts").contains(&mount), "{container}");
 }
 
 #[test]

@@ -14,6 +14,36 @@ spec:
       {{- include "quintet.selectorLabels" . | nindent 6 }}
 {{- end }}
 
+{{- /*
+The rules of `egress: auto`. A URL counts in any value, also inside extraArgs and extraEnv, except in
+those that only name or describe something.
+*/}}
+{{- define "quintet.autoEgress" -}}
+{{- $ports := list 443 6443 }}
+{{- $uncalled := "^(global|prometheusRule|serviceAccount|sans|metadata)$|Annotations$|[aA]udience" }}
+{{- range $name, $value := .Values }}
+{{- if not (regexMatch $uncalled $name) }}
+{{- range regexFindAll `https?://[^/?#,"\\\s]+` (toJson $value | lower) -1 }}
+{{- $address := regexReplaceAll `^.*[/@]` . "" }}
+{{- if not (regexMatch `^(localhost|127\.[0-9.]+|\[::1\])(:|$)` $address) }}
+{{- $port := regexFind `:[0-9]+$` $address | trimPrefix ":" | atoi }}
+{{- $ports = append $ports ($port | default (hasPrefix "https" . | ternary 443 80)) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+- ports:
+    {{- /* A policy sees the port of the DNS Pod, not that of its Service. */}}
+    {{- range .Values.openshift | default false | ternary (list 53 5353) (list 53) }}
+    - {protocol: UDP, port: {{ . }}}
+    - {protocol: TCP, port: {{ . }}}
+    {{- end }}
+- ports:
+    {{- range uniq $ports }}
+    - {protocol: TCP, port: {{ . }}}
+    {{- end }}
+{{- end }}
+
 {{- if .Values.networkPolicy.enabled }}
 {{- if and .Values.serviceMonitor.enabled (not .Values.networkPolicy.metricsFrom) }}
 {{- fail "the NetworkPolicy would lock Prometheus out; list it in networkPolicy.metricsFrom" }}
@@ -35,7 +65,9 @@ spec:
       from:
         {{- toYaml . | nindent 8 }}
   {{- end }}
-  {{- with .Values.networkPolicy.egress }}
+  {{- $egress := .Values.networkPolicy.egress | default list }}
+  {{- if kindIs "string" $egress }}{{ $egress = include "quintet.autoEgress" . | fromYamlArray }}{{ end }}
+  {{- with concat $egress (.Values.networkPolicy.extraEgress | default list) }}
   egress:
     {{- toYaml . | nindent 4 }}
   {{- end }}

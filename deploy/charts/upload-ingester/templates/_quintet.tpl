@@ -9,8 +9,9 @@
 {{ .Values.nameOverride | default .Chart.Name | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
+{{/* An alias may hold capitals and underscores, which the name of an object may not. */}}
 {{- define "quintet.fullname" -}}
-{{- $name := include "quintet.name" . }}
+{{- $name := include "quintet.name" . | lower | replace "_" "-" }}
 {{- $joined := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) }}
 {{- .Values.fullnameOverride | default $joined | trunc 63 | trimSuffix "-" }}
 {{- end }}
@@ -120,21 +121,24 @@ subjects:
 {{- end }}
 
 {{/*
-The CRD in files/crd.yaml. It is a template so that it upgrades with the chart, and it is kept on
-uninstall, since deleting it would delete every resource of its kind. A release leaves it to another
-release of this controller that already holds it.
+The CRDs in files/crd.yaml. They are templates so that they upgrade with the chart. A release leaves
+one to another release of this controller that already holds it.
 */}}
 {{- define "quintet.crd" -}}
 {{- if .Values.crds.install }}
-{{- $crd := .Files.Get "files/crd.yaml" | fromYaml }}
+{{- range .Files.Get "files/crd.yaml" | splitList "\n---\n" }}
+{{- $crd := fromYaml . }}
+{{- if $crd }}
 {{- $live := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" $crd.metadata.name | default dict }}
 {{- $held := dig "metadata" "annotations" dict $live }}
 {{- $holder := printf "%s/%s" (get $held "meta.helm.sh/release-namespace") (get $held "meta.helm.sh/release-name") }}
 {{- $isQuintet := eq (dig "metadata" "labels" "app.kubernetes.io/part-of" "" $live) "quintet" }}
-{{- if not (and $isQuintet (ne $holder "/") (ne $holder (printf "%s/%s" .Release.Namespace .Release.Name))) }}
-{{- $_ := set $crd.metadata "labels" (include "quintet.labels" . | fromYaml) }}
-{{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Delete=false,Prune=false") }}
-{{- toYaml $crd }}
+{{- if not (and $isQuintet (ne $holder "/") (ne $holder (printf "%s/%s" $.Release.Namespace $.Release.Name))) }}
+{{- $_ := set $crd.metadata "labels" (include "quintet.labels" $ | fromYaml) }}
+---
+{{ toYaml $crd }}
+{{- end }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}
@@ -146,11 +150,24 @@ release of this controller that already holds it.
 {{- end }}
 {{- end }}
 
+{{/* OpenShift assigns a user and groups, and refuses the chart's. Any other ID is the admin's choice. */}}
+{{- define "quintet.podSecurityContext" -}}
+{{- $context := dict }}
+{{- range $field, $value := .Values.podSecurityContext }}
+{{- $isAssigned := and $.Values.openshift (eq (toString $value) "65532") }}
+{{- if not (or $isAssigned (kindIs "invalid" $value)) }}{{ $_ := set $context $field $value }}{{ end }}
+{{- end }}
+{{- toYaml $context }}
+{{- end }}
+
 {{/*
 The ServiceAccount and the Deployment. The chart defines "<controller>.args", "<controller>.env",
 "<controller>.volumes" and "<controller>.volumeMounts", each a YAML list or nothing.
 */}}
 {{- define "quintet.workload" -}}
+{{- if eq (toString .Values.enabled) "false" }}
+{{- fail (printf "enabled is false, which only a parent chart can act on; give its dependency `condition: %s.enabled`" .Chart.Name) }}
+{{- end }}
 {{- $controller := include "quintet.controller" . }}
 {{- $volumes := include (print $controller ".volumes") . | fromYamlArray }}
 {{- $mounts := include (print $controller ".volumeMounts") . | fromYamlArray }}
@@ -158,6 +175,7 @@ The ServiceAccount and the Deployment. The chart defines "<controller>.args", "<
 {{- if $caBundle.configMap }}
 {{- $items := list (dict "key" $caBundle.key "path" "ca.crt") }}
 {{- $volumes = append $volumes (dict "name" "ca-bundle" "configMap" (dict "name" $caBundle.configMap "items" $items)) }}
+{{- /* A folder, since the kubelet never updates a subPath. */}}
 {{- $mounts = append $mounts (dict "name" "ca-bundle" "mountPath" "/etc/quintet/ca-bundle" "readOnly" true) }}
 {{- end }}
 {{- if .Values.serviceAccount.create }}
@@ -197,7 +215,7 @@ spec:
       automountServiceAccountToken: true
       enableServiceLinks: false
       {{- $pod := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
-      {{- $_ := set $pod "securityContext" .Values.podSecurityContext }}
+      {{- $_ := set $pod "securityContext" (include "quintet.podSecurityContext" . | fromYaml) }}
       {{- $_ := set $pod "volumes" (concat $volumes .Values.extraVolumes) }}
       {{- range $field, $value := $pod }}
       {{- if $value }}
@@ -213,6 +231,9 @@ spec:
             {{- include "quintet.flag" (list "log-format" .Values.logFormat) | indent 12 }}
             {{- if $caBundle.configMap }}
             - --ca-bundle=/etc/quintet/ca-bundle/ca.crt
+            {{- end }}
+            {{- range $key, $value := .Values.secretLabels }}
+            {{- include "quintet.flag" (list "secret-label" (printf "%s=%s" $key $value)) | indent 12 }}
             {{- end }}
             {{- include (print $controller ".args") . | trim | nindent 12 }}
             {{- with .Values.extraArgs }}
