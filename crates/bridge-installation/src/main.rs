@@ -3,13 +3,19 @@
 //! Replicas elect no leader. Each write is conditional, and each call is made under an idempotency
 //! key that is already in the Secret, so any number of them act as one.
 
+mod apply;
 mod archive;
 mod args;
-mod bridge;
+mod context;
 mod identity;
+mod issuer;
+mod memory;
+mod observe;
 mod plan;
 mod reconcile;
+mod report;
 mod state;
+mod watches;
 
 use std::process::ExitCode;
 
@@ -18,7 +24,9 @@ const NAME: &str = "bridge-installation";
 fn main() -> ExitCode {
     let args: args::Args = common::args::parse();
     common::process::run(NAME, &args.shared, async |process| {
-        let bridge = bridge::Bridge::new(&process, &args)?;
-        match reconcile::Controller::new(process, bridge, &args).run().await {}
+        let context = &context::Context::new(process, &args)?;
+        let (watches, term) = (watches::follow(context), async || watches::wake_all(context).await);
+        let pass = async |job| reconcile::reconcile(context, job).await;
+        match common::operate((context.reads(), context.reporter()), None, watches, term, pass).await {}
     })
 }

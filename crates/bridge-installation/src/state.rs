@@ -3,20 +3,18 @@
 //! `quintet-state` is the controller's own record. The other keys are written from it, and
 //! `bridge-token` is also read, since that is where people and the original program put an identity.
 
-use common::secret::{self, Data};
-use common::text;
-use k8s_openapi::api::core::v1::Secret;
+use common::secret::{Claim, Data, Owner, Wanted};
+use common::{Key, text};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::archive;
 use crate::identity::{self, Identity};
 
-const BRIDGE_TOKEN: &str = "bridge-token";
-const LOCAL_TIME: &str = "bridge-local-time";
+pub const BRIDGE_TOKEN: &str = "bridge-token";
+pub const LOCAL_TIME: &str = "bridge-local-time";
 const INSTALLATION_ID: &str = "installation-id";
 const TOKEN: &str = "token";
-const RECORD: &str = "quintet-state";
+pub const RECORD: &str = "quintet-state";
 
 /// All that a replica needs to carry on where another stopped. Times are Unix seconds.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -76,7 +74,7 @@ impl State {
         data
     }
 
-    fn parse(bytes: &[u8]) -> Option<Self> {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
         let text = text::decode(Some(bytes).filter(|bytes| bytes.len() <= 4 * identity::MAX_SIZE)?).ok()?;
         let mut state: Self = serde_json::from_str(&text).ok()?;
         state.identity = state.identity.map(Identity::checked).transpose().ok()?;
@@ -88,52 +86,19 @@ impl State {
     }
 }
 
-/// What was read from the Secret. A missing Secret reads like an empty one.
-#[derive(Default)]
-pub struct Stored {
-    pub record: Option<State>,
-    /// `bridge-token` and `bridge-local-time`, if the first is valid.
-    pub found: Option<State>,
-    /// `bridge-token`, if it is neither valid nor blank.
-    pub corrupt: Option<Vec<u8>>,
-    pub archives: Data,
-    /// The digest of the `quintet.dev/refresh` annotation.
-    pub request: Option<String>,
+/// The wish that the Secret `key` be ours, and hold `data`.
+pub fn wanted(key: &Key, data: Data) -> Wanted {
+    Wanted::new(key.clone(), Owner::new(crate::NAME, key.clone()), Claim::ByFlag, data)
 }
 
-impl Stored {
-    pub fn read(observed: Option<&Secret>) -> Self {
-        let Some(observed) = observed else { return Self::default() };
-        let value = |key| secret::value(observed, key).filter(|value| !value.trim_ascii().is_empty());
-        let identity = value(BRIDGE_TOKEN).and_then(Identity::parse);
-        let corrupt = value(BRIDGE_TOKEN).filter(|_| identity.is_none());
-        let archives = observed.data.iter().flatten().filter(|(key, _)| archive::is_key(key));
-        let request = secret::annotation(observed, common::REFRESH_ANNOTATION);
-        Self {
-            record: value(RECORD).and_then(State::parse),
-            found: identity.map(|identity| State::found(identity, value(LOCAL_TIME).and_then(local_time))),
-            corrupt: corrupt.map(|value| value[..value.len().min(archive::MAX_SIZE)].to_vec()),
-            archives: archives.map(|(key, value)| (key.clone(), value.0.clone())).collect(),
-            request: request.map(|request| text::sha256_hex(request.as_bytes())),
-        }
-    }
-}
-
-fn local_time(bytes: &[u8]) -> Option<i64> {
+pub fn local_time(bytes: &[u8]) -> Option<i64> {
     text::trimmed(bytes).ok()?.trim_matches(['"', '\'']).parse().ok().map(Timestamp::as_second)
 }
 
 #[cfg(test)]
-pub mod tests {
-    use k8s_openapi::ByteString;
-
+mod tests {
     use super::*;
     use crate::identity::tests::identity;
-
-    pub fn stored(data: &Data) -> Stored {
-        let data = data.iter().map(|(key, value)| (key.clone(), ByteString(value.clone()))).collect();
-        Stored::read(Some(&Secret { data: Some(data), ..Secret::default() }))
-    }
 
     #[test]
     fn the_local_time_is_written_with_its_quotes_and_read_either_way() {
@@ -146,17 +111,10 @@ pub mod tests {
     }
 
     #[test]
-    fn a_blank_value_is_not_corrupt_and_a_huge_one_is_cut() {
-        let corrupt = |value: Vec<u8>| stored(&Data::from([(BRIDGE_TOKEN.to_owned(), value)])).corrupt;
-        assert_eq!(corrupt(b" \n".to_vec()), None);
-        assert_eq!(corrupt(vec![b'['; secret::MAX_SIZE]).unwrap().len(), archive::MAX_SIZE);
-    }
-
-    #[test]
     fn a_damaged_record_is_dropped_or_fit_to_be_used_and_stored() {
         let pending = Some(Pending { call: Call::Refresh, idempotency_key: uuid::Uuid::nil().to_string() });
         let state = State { pending, life: Some(60), ..State::found(identity("one", "s", 99), Some(39)) };
-        assert!(stored(&state.to_data()).record == Some(state.clone()));
+        assert!(State::parse(&state.to_data()[RECORD]) == Some(state.clone()));
         let (mut rng, mut read) = (fastrand::Rng::with_seed(3), 0);
         for _ in 0..3000 {
             let mut bytes = state.to_data().remove(RECORD).unwrap();

@@ -2,10 +2,16 @@
 
 use std::collections::HashMap;
 
+use common::Remedy;
+use common::secret::Data;
+
 use super::tests::{HOUR, at};
 use super::*;
+use crate::identity::Identity;
 use crate::identity::tests::identity;
-use crate::state::tests::stored;
+use crate::issuer::Answer;
+use crate::observe::tests::stored;
+use crate::state::Pending;
 
 #[test]
 fn no_token_of_a_thousand_lapses_in_a_month_of_outages_shorter_than_a_third_of_its_life() {
@@ -17,9 +23,12 @@ fn no_token_of_a_thousand_lapses_in_a_month_of_outages_shorter_than_a_third_of_i
         let (mut memory, mut now, mut expiry, mut calls) = (Memory::default(), at(0), i64::MAX, 0);
         let mut outage = 0..0;
         while now < at(MONTH) {
-            let next = memory.next(now);
-            now += next.wait();
-            let (Next::Call(_), second) = (next, now.as_second()) else { continue };
+            if let Step::Rest(wait) | Step::BackOff(Problem { remedy: Remedy::RetryIn(wait), .. }) = plan(&memory, now)
+            {
+                now += wait;
+                continue;
+            }
+            let second = now.as_second();
             assert!(second < expiry, "a token of {life} s lapsed at {second}");
             // The worst outage begins just as a refresh is due.
             if second > outage.end + life && rng.u8(..40) == 0 {
@@ -77,8 +86,8 @@ impl Replica {
             (None, None) => {
                 self.memory.observe(stored(&secret.1), at(now));
                 self.read = Some(secret.0);
-                if let Next::Call(pending) = self.memory.next(at(now)) {
-                    self.call = Some(pending);
+                if let Step::Call(call) = plan(&self.memory, at(now)) {
+                    self.call = Some(self.memory.begin(call));
                 }
             }
             (Some(version), call) if version == secret.0 => {

@@ -1,8 +1,14 @@
 //! One test for each rule of the plan.
 
+use common::Remedy;
+use common::secret::Data;
+
 use super::*;
 use crate::identity::tests::identity;
-use crate::state::tests::stored;
+use crate::issuer::Answer::{self, Denied, Refused};
+use crate::observe::Observed;
+use crate::observe::tests::stored;
+use crate::state::{Pending, State};
 
 pub const HOUR: Duration = Duration::from_secs(3600);
 
@@ -11,12 +17,12 @@ pub fn at(second: i64) -> Timestamp {
 }
 
 fn call(memory: &mut Memory, now: i64) -> Pending {
-    let Next::Call(pending) = memory.next(at(now)) else { panic!("no call is due at {now}") };
-    pending
+    let Step::Call(call) = plan(memory, at(now)) else { panic!("no call is due at {now}") };
+    memory.begin(call)
 }
 
-fn rest(memory: &mut Memory, now: i64) -> u64 {
-    let Next::Rest(wait) = memory.next(at(now)) else { panic!("not at rest at {now}") };
+fn rest(memory: &Memory, now: i64) -> u64 {
+    let Step::Rest(wait) = plan(memory, at(now)) else { panic!("not at rest at {now}") };
     wait.as_secs()
 }
 
@@ -27,9 +33,9 @@ fn grant(memory: &mut Memory, id: &str, secret: &str, life: i64, now: i64) {
 }
 
 /// Denies the call that is due, and returns which it was.
-fn deny(memory: &mut Memory, reason: &'static str, now: i64) -> Call {
+fn deny(memory: &mut Memory, answer: fn(Problem) -> Answer, now: i64) -> Call {
     let pending = call(memory, now);
-    memory.answered(Answer::Denied(Problem::retry(reason, "")), HOUR, at(now)).unwrap_err();
+    memory.answered(answer(Problem::retry("Any", "")), HOUR, at(now)).unwrap_err();
     pending.call
 }
 
@@ -58,8 +64,8 @@ fn archived(memory: &Memory) -> Vec<Vec<u8>> {
 #[test]
 fn a_restart_changes_nothing_and_keeps_the_schedule() {
     let data = registered().data();
-    let mut memory = started(&data, 1100);
-    assert_eq!((rest(&mut memory, 1100), memory.data()), (200, data));
+    let memory = started(&data, 1100);
+    assert_eq!((rest(&memory, 1100), memory.data()), (200, data));
 }
 
 #[test]
@@ -67,7 +73,7 @@ fn a_refresh_is_due_at_half_the_life_or_after_two_hours() {
     for (life, interval) in [(1, 1), (600, 300), (86400, 7200)] {
         let mut memory = Memory::default();
         grant(&mut memory, "one", "first", life, 1000);
-        assert_eq!(rest(&mut memory, 1000), interval);
+        assert_eq!(rest(&memory, 1000), interval);
         assert_eq!(call(&mut memory, 1000 + interval as i64).call, Call::Refresh);
     }
 }
@@ -76,8 +82,8 @@ fn a_refresh_is_due_at_half_the_life_or_after_two_hours() {
 fn a_clock_that_is_far_off_causes_neither_a_storm_nor_a_lapse() {
     let mut ahead = Memory::default();
     ahead.answered(Answer::Granted { identity: identity("one", "s", 1600), life: Some(600) }, HOUR, at(90000)).unwrap();
-    assert_eq!(rest(&mut ahead, 90000), 300);
-    assert_eq!(rest(&mut started(&ahead.data(), 1000), 1000), 300);
+    assert_eq!(rest(&ahead, 90000), 300);
+    assert_eq!(rest(&started(&ahead.data(), 1000), 1000), 300);
 }
 
 #[test]
@@ -85,7 +91,7 @@ fn the_originals_secret_keeps_its_schedule_if_it_has_one() {
     let early = with(Data::new(), "bridge-token", identity("one", "s", 9000).to_json());
     assert_eq!(call(&mut started(&early, 1000), 1000).call, Call::Refresh);
     let later = with(early, "bridge-local-time", "\"1970-01-01T00:16:40Z\"");
-    assert_eq!(rest(&mut started(&later, 2000), 2000), 3000);
+    assert_eq!(rest(&started(&later, 2000), 2000), 3000);
 }
 
 #[test]
@@ -94,9 +100,9 @@ fn a_key_outlives_restarts_deletion_and_outages_but_not_a_final_answer() {
     let pending = call(&mut first, 0);
     let mut second = started(&first.data(), 0);
     second.answered(Answer::Unknown(Problem::retry("Unavailable", "")), HOUR, at(0)).unwrap_err();
-    second.observe(Stored::default(), at(9));
+    second.observe(Observed::default(), at(9));
     assert!(call(&mut second, 9) == pending);
-    deny(&mut second, "Rejected", 9);
+    deny(&mut second, Denied, 9);
     first.observe(stored(&second.data()), at(99));
     assert!(call(&mut first, 99) != pending);
 }
@@ -153,7 +159,7 @@ fn archives_come_back_with_the_secret_but_can_be_removed_by_hand() {
     let mut memory = registered();
     memory.observe(stored(&with(memory.data(), "bridge-token", "{broken")), at(1001));
     memory.saved();
-    memory.observe(Stored::default(), at(1002));
+    memory.observe(Observed::default(), at(1002));
     assert_eq!(archived(&memory), [b"{broken"]);
     memory.observe(stored(&registered().data()), at(1003));
     assert!(memory.archives.is_empty());
@@ -162,9 +168,9 @@ fn archives_come_back_with_the_secret_but_can_be_removed_by_hand() {
 #[test]
 fn only_an_hour_of_401s_leads_to_a_new_identity_which_a_failed_save_does_not_lose() {
     let mut memory = registered();
-    assert_eq!([2000, 5599].map(|now| deny(&mut memory, TOKEN_REFUSED, now)), [Call::Refresh; 2]);
+    assert_eq!([2000, 5599].map(|now| deny(&mut memory, Refused, now)), [Call::Refresh; 2]);
     let mut memory = started(&memory.data(), 5700);
-    assert_eq!(deny(&mut memory, TOKEN_REFUSED, 5700), Call::Refresh);
+    assert_eq!(deny(&mut memory, Refused, 5700), Call::Refresh);
     assert_eq!(call(&mut memory, 5700).call, Call::Register);
     let unsaved = memory.data();
     grant(&mut memory, "two", "new", 600, 5700);
@@ -176,8 +182,8 @@ fn only_an_hour_of_401s_leads_to_a_new_identity_which_a_failed_save_does_not_los
 #[test]
 fn the_old_token_is_tried_again_if_registering_is_refused_too() {
     let mut memory = registered();
-    let answers = [(TOKEN_REFUSED, 2000), (TOKEN_REFUSED, 6000), ("Rejected", 6000), (TOKEN_REFUSED, 7000)];
-    let calls = answers.map(|(reason, now)| deny(&mut memory, reason, now));
+    let answers = [(Refused as fn(_) -> _, 2000), (Refused, 6000), (Denied, 6000), (Refused, 7000)];
+    let calls = answers.map(|(answer, now)| deny(&mut memory, answer, now));
     assert_eq!(calls, [Call::Refresh, Call::Refresh, Call::Register, Call::Refresh]);
     assert_eq!(memory.identity().unwrap().id, "one");
 }
@@ -185,8 +191,8 @@ fn the_old_token_is_tried_again_if_registering_is_refused_too() {
 #[test]
 fn another_answer_ends_a_run_of_401s() {
     let mut memory = registered();
-    for (reason, now) in [(TOKEN_REFUSED, 2000), ("Rejected", 3000), (TOKEN_REFUSED, 6000), (TOKEN_REFUSED, 7000)] {
-        assert_eq!(deny(&mut memory, reason, now), Call::Refresh);
+    for (answer, now) in [(Refused as fn(_) -> _, 2000), (Denied, 3000), (Refused, 6000), (Refused, 7000)] {
+        assert_eq!(deny(&mut memory, answer, now), Call::Refresh);
     }
 }
 
@@ -195,27 +201,27 @@ fn other_replicas_writes_do_not_end_the_backoff_but_a_request_does() {
     let (mut memory, mut other) = (registered(), registered());
     call(&mut memory, 1300);
     let limited = Problem::new("RateLimited", "", Remedy::RetryAfter(HOUR));
-    assert_eq!(memory.answered(Answer::Denied(limited), HOUR, at(1300)).unwrap_err().remedy, Remedy::RetryIn(HOUR));
+    assert_eq!(memory.answered(Denied(limited), HOUR, at(1300)).unwrap_err().remedy, Remedy::RetryIn(HOUR));
     call(&mut other, 1301);
     memory.observe(stored(&other.data()), at(1301));
-    assert!(matches!(memory.next(at(1301)), Next::BackOff(_)));
-    memory.observe(Stored { request: Some("now".into()), ..stored(&other.data()) }, at(1302));
+    assert!(matches!(plan(&memory, at(1301)), Step::BackOff(_)));
+    memory.observe(Observed { request: Some("now".into()), ..stored(&other.data()) }, at(1302));
     grant(&mut memory, "one", "second", 600, 1302);
     let mut restarted = Memory::default();
-    restarted.observe(Stored { request: Some("now".into()), ..stored(&memory.data()) }, at(1302));
-    assert_eq!(rest(&mut restarted, 1302), 300);
+    restarted.observe(Observed { request: Some("now".into()), ..stored(&memory.data()) }, at(1302));
+    assert_eq!(rest(&restarted, 1302), 300);
 }
 
 #[test]
 fn a_request_is_obeyed_once_and_only_while_it_stands() {
-    let asking = |request: &str, data: &Data| Stored { request: Some(request.into()), ..stored(data) };
+    let asking = |request: &str, data: &Data| Observed { request: Some(request.into()), ..stored(data) };
     let (mut memory, mut other) = (registered(), registered());
     other.observe(asking("withdrawn", &memory.data()), at(1001));
     memory.observe(asking("now", &memory.data()), at(1001));
     grant(&mut memory, "one", "second", 600, 1001);
     other.observe(stored(&memory.data()), at(1001));
-    assert_eq!(rest(&mut other, 1001), 300);
+    assert_eq!(rest(&other, 1001), 300);
     let replaced = with(memory.data(), "bridge-token", identity("two", "other", 1601).to_json());
     memory.observe(asking("now", &replaced), at(1001));
-    assert_eq!(rest(&mut memory, 1001), 300);
+    assert_eq!(rest(&memory, 1001), 300);
 }

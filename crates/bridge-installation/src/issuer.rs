@@ -10,30 +10,31 @@ use crate::args::Args;
 use crate::identity::Identity;
 use crate::state::{Call, Pending};
 
-/// The reason of a 401 to a refresh.
-pub const TOKEN_REFUSED: &str = "TokenRefused";
-
 /// How a call ended.
 pub enum Answer {
     /// A new token, with the seconds that it has left by the service's clock.
     Granted { identity: Identity, life: Option<i64> },
     /// A final answer without a token. The service would replay it, so the key is spent.
     Denied(Problem),
+    /// Likewise, but a 401 to a refresh: the installation may have been revoked.
+    Refused(Problem),
     /// The call may or may not have taken effect, so the key has to be used again.
     Unknown(Problem),
 }
 
-pub struct Bridge {
+pub struct Issuer {
     http: Http,
     register: Url,
     refresh: Url,
+    /// How long it must refuse a token before that counts as a revocation.
+    pub revoked_after: std::time::Duration,
 }
 
-impl Bridge {
+impl Issuer {
     pub fn new(process: &Process, args: &Args) -> anyhow::Result<Self> {
         let url = |path: &str| args.api_url.join(path.split('/'));
-        let http = Http::new(process, &args.outbound)?;
-        Ok(Self { http, register: url(&args.register_path), refresh: url(&args.refresh_path) })
+        let (http, revoked_after) = (Http::new(process, &args.outbound)?, args.revoked_after);
+        Ok(Self { http, register: url(&args.register_path), refresh: url(&args.refresh_path), revoked_after })
     }
 
     /// Makes the pending call. A refresh presents the token of `held`.
@@ -73,7 +74,7 @@ fn judge(reply: &Reply, url: &Url, refreshed: Option<&Identity>, now: Timestamp)
         300..=399 => Answer::Unknown(problem("RedirectRefused", "; give the final URL as --api-url")),
         401 if refreshed.is_some() => {
             let rest = format!("; {check}, or put a working identity into bridge-token before --revoked-after passes");
-            Answer::Denied(problem(TOKEN_REFUSED, &rest))
+            Answer::Refused(problem("TokenRefused", &rest))
         }
         // This is how a service says that another replica's call with this key is still under way.
         409 => Answer::Unknown(problem("Unavailable", "; if this lasts, ask the service's operator")),
@@ -145,7 +146,7 @@ mod tests {
     fn only_a_final_answer_spends_the_key() {
         for (status, reason, spent) in [
             (307, "RedirectRefused", false),
-            (401, TOKEN_REFUSED, true),
+            (401, "TokenRefused", true),
             (404, "Rejected", true),
             (409, "Unavailable", false),
             (429, "RateLimited", true),
@@ -153,7 +154,7 @@ mod tests {
         ] {
             let (problem, was_spent) = match answer(status, TOKEN) {
                 Answer::Granted { .. } => panic!("{status} gave a token"),
-                Answer::Denied(problem) => (problem, true),
+                Answer::Denied(problem) | Answer::Refused(problem) => (problem, true),
                 Answer::Unknown(problem) => (problem, false),
             };
             assert_eq!((problem.reason, was_spent), (reason, spent));

@@ -1,0 +1,70 @@
+//! The only reader of the cluster.
+
+use common::reads::Reads;
+use common::secret::{self, Data};
+use common::{Key, Problem, event, text};
+use k8s_openapi::api::core::v1::{ObjectReference, Secret};
+
+use crate::archive;
+use crate::identity::Identity;
+use crate::state::{self, BRIDGE_TOKEN, LOCAL_TIME, RECORD, State};
+
+/// What was read from the Secret. A missing Secret reads like an empty one.
+#[derive(Default)]
+pub struct Observed {
+    pub secret: Option<Secret>,
+    pub record: Option<State>,
+    /// `bridge-token` and `bridge-local-time`, if the first is valid.
+    pub found: Option<State>,
+    /// `bridge-token`, if it is neither valid nor blank.
+    pub corrupt: Option<Vec<u8>>,
+    pub archives: Data,
+    /// The digest of the `quintet.dev/refresh` annotation.
+    pub request: Option<String>,
+}
+
+pub async fn observe(client: &kube::Client, reads: &Reads<Key>, key: &Key) -> Result<Observed, Problem> {
+    let Some(secret) = reads.secret(client, key, key).await? else { return Ok(Observed::default()) };
+    // What another owner's Secret holds must not enter memory.
+    state::wanted(key, Data::new()).origin(&secret)?;
+    Ok(Observed::of(secret))
+}
+
+impl Observed {
+    pub fn of(secret: Secret) -> Self {
+        let value = |key| secret::value(&secret, key).filter(|value| !value.trim_ascii().is_empty());
+        let identity = value(BRIDGE_TOKEN).and_then(Identity::parse);
+        let corrupt = value(BRIDGE_TOKEN).filter(|_| identity.is_none());
+        let archives = secret.data.iter().flatten().filter(|(key, _)| archive::is_key(key));
+        let request = secret::annotation(&secret, common::REFRESH_ANNOTATION);
+        Self {
+            record: value(RECORD).and_then(State::parse),
+            found: identity.map(|identity| State::found(identity, value(LOCAL_TIME).and_then(state::local_time))),
+            corrupt: corrupt.map(|value| value[..value.len().min(archive::MAX_SIZE)].to_vec()),
+            archives: archives.map(|(key, value)| (key.clone(), value.0.clone())).collect(),
+            request: request.map(|request| text::sha256_hex(request.as_bytes())),
+            secret: Some(secret),
+        }
+    }
+
+    pub fn reference(&self, key: &Key) -> ObjectReference {
+        event::secret_reference(key, self.secret.as_ref().and_then(|secret| secret.metadata.uid.clone()))
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub fn stored(data: &Data) -> Observed {
+        let data = data.iter().map(|(key, value)| (key.clone(), k8s_openapi::ByteString(value.clone()))).collect();
+        Observed::of(Secret { data: Some(data), ..Secret::default() })
+    }
+
+    #[test]
+    fn a_blank_value_is_not_corrupt_and_a_huge_one_is_cut() {
+        let corrupt = |value: Vec<u8>| stored(&Data::from([(BRIDGE_TOKEN.to_owned(), value)])).corrupt;
+        assert_eq!(corrupt(b" \n".to_vec()), None);
+        assert_eq!(corrupt(vec![b'['; secret::MAX_SIZE]).unwrap().len(), archive::MAX_SIZE);
+    }
+}
