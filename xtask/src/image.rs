@@ -88,6 +88,8 @@ pub fn pack(controller: &str, binaries: &Path, origin: &Origin) -> Result<Archiv
         "config": {
             "User": "65532:65532",
             "Entrypoint": [format!("/{controller}")],
+            // Without a fixed threshold, glibc keeps large buffers once it has freed one.
+            "Env": ["MALLOC_MMAP_THRESHOLD_=131072"],
             "ExposedPorts": {"8080/tcp": {}},
             "Labels": labels(controller, origin)?,
         },

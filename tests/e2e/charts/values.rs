@@ -101,6 +101,17 @@ fn secret_labels_become_flags_and_a_ca_bundle_is_mounted_where_the_kubelet_updat
 }
 
 #[test]
+fn the_allocator_gives_large_buffers_back_and_its_variable_is_never_set_twice() {
+    let name = "MALLOC_MMAP_THRESHOLD_";
+    for (extra, expected) in [(json!([]), "131072"), (json!([{"name": name, "value": "65536"}]), "65536")] {
+        let objects = block_on(render("upload-ingester", json!({"extraEnv": extra}))).unwrap();
+        let variables = only(&objects, "Deployment").items("/spec/template/spec/containers/0/env").iter();
+        let values = variables.filter(|variable| variable["name"] == name).map(|variable| variable.text("/value"));
+        assert_eq!(values.collect::<Vec<_>>(), [expected]);
+    }
+}
+
+#[test]
 fn every_chart_has_the_version_of_the_crates() {
     for chart in ALL {
         let text = std::fs::read_to_string(root().join("deploy/charts").join(chart).join("Chart.yaml")).unwrap();

@@ -244,6 +244,10 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            {{- /* Without a fixed threshold, glibc keeps large buffers once it has freed one. */}}
+            {{- if not (contains `"MALLOC_MMAP_THRESHOLD_"` (toJson .Values.extraEnv)) }}
+            - {name: MALLOC_MMAP_THRESHOLD_, value: "131072"}
+            {{- end }}
             {{- with concat (include (print $controller ".env") . | fromYamlArray) .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
