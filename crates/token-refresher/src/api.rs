@@ -1,13 +1,14 @@
 //! The `ManagedToken` resource. Its doc comments become the descriptions in the CRD.
 //!
-//! The spec's JSON enters the fingerprint on each output. So a new field must be optional, without a
-//! default in the schema and left out when absent, or an upgrade would issue every token anew.
+//! The spec's JSON enters the fingerprint on each output. So a new field must be optional and without a
+//! default in the schema, or an upgrade would issue every token anew.
 
 #![allow(clippy::duplicated_attributes, reason = "clippy takes columns of the same type for duplicates")]
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use common::{Key, REFRESH_ANNOTATION};
+use common::{Key, Problem, REFRESH_ANNOTATION, finalizer};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, Time};
 use kube::{CustomResource, KubeSchema, Resource};
 use schemars::JsonSchema;
@@ -56,19 +57,14 @@ pub struct Spec {
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub credentials_secret: String,
     /// Issues registration tokens for self-hosted GitHub Actions runners.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub github_runner: Option<Box<GithubRunner>>,
     /// Issues installation tokens of a GitHub App.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub github_app: Option<Box<GithubApp>>,
     /// Issues access tokens by the OAuth2 client credentials grant.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub oauth2: Option<Box<OAuth2>>,
     /// The Secret, in this namespace, that receives the token.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<Box<Target>>,
     /// How long before its expiry a token is replaced, such as 30m. The default is half its life.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
     #[x_kube(validation = Rule::new(IS_DURATION).message(DURATION_HINT))]
     pub refresh_before: Option<String>,
@@ -80,21 +76,17 @@ pub struct Spec {
 #[serde(rename_all = "camelCase")]
 pub struct GithubRunner {
     /// The repository that runners join, as owner/name.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 201))]
     #[x_kube(validation = Rule::new("self.matches('^[A-Za-z0-9_][A-Za-z0-9_.-]*/[A-Za-z0-9_.-]+$')")
         .message("write the repository as owner/name"))]
     pub repository: Option<String>,
     /// The organization that runners join.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 100), pattern(ACCOUNT))]
     pub organization: Option<String>,
     /// The slug of the enterprise that runners join. It needs a personal access token.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 100), pattern(ACCOUNT))]
     pub enterprise: Option<String>,
     /// The REST API: https://api.github.com (the default), https://HOST/api/v3 or https://api.NAME.ghe.com.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2048), pattern(HTTP_URL))]
     pub api_url: Option<String>,
 }
@@ -118,7 +110,6 @@ pub struct GithubApp {
         .message("an empty map would mean all permissions; name some, or leave the field out"))]
     pub permissions: Option<BTreeMap<String, Access>>,
     /// The REST API: https://api.github.com (the default), https://HOST/api/v3 or https://api.NAME.ghe.com.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2048), pattern(HTTP_URL))]
     pub api_url: Option<String>,
 }
@@ -138,11 +129,9 @@ pub struct OAuth2 {
     #[schemars(length(max = 2048), pattern(HTTP_URL))]
     pub token_url: String,
     /// The scopes to ask for, one in each item.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 100), inner(length(max = 512), pattern(r"^[!#-\[\]-~]+$")))]
     pub scopes: Option<Vec<String>>,
     /// More form fields, such as audience or resource. They are not secret.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("maxProperties" = 32))]
     #[x_kube(validation = Rule::new("self.all(name, !(name in ['grant_type', 'scope', 'client_id', 'client_secret']))")
         .message("the controller sends grant_type, scope, client_id and client_secret itself; remove them here"))]
@@ -150,10 +139,8 @@ pub struct OAuth2 {
         .message("a value may have 4096 characters at most"))]
     pub parameters: Option<BTreeMap<String, String>>,
     /// How the client's id and secret are sent: as HTTP Basic (the default) or in the Body.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub client_auth: Option<ClientAuth>,
     /// The life of a token whose reply has no expires_in. The default is 10m.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
     #[x_kube(validation = Rule::new(IS_DURATION).message(DURATION_HINT))]
     pub assumed_lifetime: Option<String>,
@@ -171,18 +158,14 @@ pub enum ClientAuth {
 #[serde(rename_all = "camelCase")]
 pub struct Target {
     /// The Secret's name. The default is the ManagedToken's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern(OBJECT_NAME))]
     pub name: Option<String>,
     /// The key of the token. The default is runnertoken for githubRunner, else token.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), pattern("^[A-Za-z0-9_.-]+$"))]
     pub key: Option<String>,
     /// Token (the default) writes one key. BasicAuth writes username (x-access-token) and password.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<Format>,
     /// Fixed keys to write beside the token, such as url. They are not secret.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("maxProperties" = 32))]
     #[x_kube(validation = Rule::new("self.all(name, name.matches('^[A-Za-z0-9_.-]{1,253}$'))")
         .message("a key may hold only letters, digits, '-', '_' and '.'"))]
@@ -190,26 +173,22 @@ pub struct Target {
         .message("a value may have 16384 characters at most"))]
     pub extra_data: Option<BTreeMap<String, String>>,
     /// Labels to put on the Secret.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("maxProperties" = 64))]
     #[x_kube(validation = Rule::new(NOT_RESERVED).message(RESERVED_HINT))]
     #[x_kube(validation = Rule::new("self.all(name, size(self[name]) <= 63)")
         .message("a value may have 63 characters at most"))]
     pub labels: Option<BTreeMap<String, String>>,
     /// Annotations to put on the Secret.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("maxProperties" = 64))]
     #[x_kube(validation = Rule::new(NOT_RESERVED).message(RESERVED_HINT))]
     #[x_kube(validation = Rule::new("self.all(name, size(self[name]) <= 4096)")
         .message("a value may have 4096 characters at most"))]
     pub annotations: Option<BTreeMap<String, String>>,
     /// An annotation that gets the expiry, besides quintet.dev/expires-at.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 317), pattern("^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?$"))]
     #[x_kube(validation = Rule::new("!self.startsWith('quintet.dev/')").message(RESERVED_HINT))]
     pub expires_at_annotation: Option<String>,
     /// If false, wait for someone else to create the Secret, and never delete it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub create: Option<bool>,
 }
 
@@ -245,7 +224,7 @@ pub struct Status {
 /// alone, and can still be reported on and finalized.
 #[derive(Resource, Clone, Debug, Deserialize)]
 #[resource(inherit = ManagedToken)]
-pub struct Observed {
+pub struct Managed {
     pub metadata: ObjectMeta,
     #[serde(default, deserialize_with = "lenient")]
     pub spec: Option<Spec>,
@@ -262,7 +241,7 @@ fn null_as_empty<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(from:
     Ok(Some(Option::deserialize(from)?.unwrap_or_default()))
 }
 
-impl Observed {
+impl Managed {
     /// Drops the metadata that no pass reads. kubectl's annotation alone would double the cache.
     pub fn trimmed(mut self) -> Self {
         let metadata = &mut self.metadata;
@@ -270,6 +249,15 @@ impl Observed {
         metadata.annotations = refresh.map(|annotation| BTreeMap::from([annotation]));
         (metadata.labels, metadata.owner_references, metadata.managed_fields) = (None, None, None);
         self
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether it has our finalizer.
+    pub fn is_held(&self) -> bool {
+        finalizer::held(self).contains(&FINALIZER)
     }
 
     /// The value of the annotation that forces a refresh.
@@ -291,6 +279,16 @@ impl Spec {
     }
 }
 
+/// The problem with a spec. `cause` follows `spec.` and so starts with a field's name.
+pub fn invalid(cause: impl std::fmt::Display) -> Problem {
+    Problem::await_edit("InvalidSpec", format!("spec.{cause}"))
+}
+
+/// The value of an optional duration field.
+pub fn duration(field: &str, text: Option<&str>) -> Result<Option<Duration>, Problem> {
+    text.map(common::args::duration).transpose().map_err(|cause| invalid(format!("{field}: {cause}")))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -300,19 +298,19 @@ mod tests {
     #[test]
     fn a_part_that_cannot_be_decoded_fails_alone() {
         let object = json!({"metadata": {"name": "a"}, "spec": {"githubRunner": 7}, "status": {"secretName": "s"}});
-        let observed: Observed = serde_json::from_value(object).unwrap();
+        let observed: Managed = serde_json::from_value(object).unwrap();
         assert!(observed.spec.is_none());
         assert_eq!(observed.status.unwrap().secret_name.as_deref(), Some("s"));
 
         let object = json!({"metadata": {}, "spec": {"credentialsSecret": "c"}, "status": {"expiresAt": "soon"}});
-        let observed: Observed = serde_json::from_value(object).unwrap();
+        let observed: Managed = serde_json::from_value(object).unwrap();
         assert_eq!((observed.spec.unwrap().credentials_secret.as_str(), observed.status), ("c", None));
     }
 
     #[test]
     fn only_the_refresh_annotation_is_cached() {
         let metadata = json!({"labels": {"a": "b"}, "annotations": {"large": "x", REFRESH_ANNOTATION: "1"}});
-        let observed = serde_json::from_value::<Observed>(json!({"metadata": metadata})).unwrap().trimmed();
+        let observed = serde_json::from_value::<Managed>(json!({"metadata": metadata})).unwrap().trimmed();
         assert_eq!(json!(observed.metadata), json!({"annotations": {REFRESH_ANNOTATION: "1"}}));
         assert_eq!(observed.refresh_request(), Some("1"));
     }

@@ -5,7 +5,7 @@ use common::args::{LeaseArgs, OutboundArgs, ScopeArgs, SharedArgs};
 use common::endpoint::Endpoint;
 use k8s_openapi::jiff::civil::Date;
 
-use crate::order::GITHUB_API;
+use crate::issuer::GITHUB_API;
 
 /// Keeps short-lived GitHub and OAuth2 tokens fresh in Secrets, one for each ManagedToken
 #[derive(Parser)]

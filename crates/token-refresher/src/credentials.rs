@@ -26,25 +26,16 @@ pub struct Credentials<'a> {
     pub secret: Option<&'a Secret>,
 }
 
-/// A way to call GitHub.
-pub enum Login {
-    Token(String),
-    App(App),
-}
-
-/// A GitHub App.
-pub struct App {
-    /// Its id or its client id.
+/// Who asks for a token.
+pub struct Credential {
+    /// The Secret that it came from.
+    pub source: Key,
+    /// An OAuth2 client's id, or a GitHub App's id or client id. A personal access token has none.
     pub id: String,
-    pub installation: Option<u64>,
-    /// PEM, parsed only when it has to sign.
-    pub private_key: String,
-}
-
-/// An OAuth2 client.
-pub struct Client {
-    pub id: String,
+    /// A token, a client secret, or a private key as PEM, which is parsed only when it has to sign.
     pub secret: String,
+    /// A GitHub App's installation.
+    pub installation: Option<u64>,
 }
 
 /// The problem with the credentials in the Secret `key`. `cause` follows the Secret's name.
@@ -54,20 +45,20 @@ pub fn invalid(key: &Key, cause: impl std::fmt::Display) -> Problem {
 
 impl Credentials<'_> {
     /// A personal access token, else an App on the account `owner`.
-    pub fn login(&self, api: &Endpoint, owner: &str) -> Result<Login, Problem> {
+    pub fn login(&self, api: &Endpoint, owner: &str) -> Result<Credential, Problem> {
         if let Some(token) = self.word(TOKEN)? {
-            return Ok(Login::Token(token));
+            return Ok(self.of(String::new(), token));
         }
         if self.first(APP_ID)?.is_some() || self.first(PRIVATE_KEY)?.is_some() {
-            return self.app(api, owner).map(Login::App);
+            return self.app(api, owner);
         }
-        self.word(GIT_TOKEN)?.map(Login::Token).ok_or_else(|| {
+        self.word(GIT_TOKEN)?.map(|token| self.of(String::new(), token)).ok_or_else(|| {
             invalid(self.key, "holds no GitHub credentials; add the key token, or the keys app-id and app-private-key")
         })
     }
 
     /// An App on the account `owner`.
-    pub fn app(&self, api: &Endpoint, owner: &str) -> Result<App, Problem> {
+    pub fn app(&self, api: &Endpoint, owner: &str) -> Result<Credential, Problem> {
         let id = self.word(APP_ID)?.ok_or_else(|| self.lacks("GitHub App id", APP_ID))?;
         let (_, private_key) = self.first(PRIVATE_KEY)?.ok_or_else(|| self.lacks("private key", PRIVATE_KEY))?;
         let installation = self.first(INSTALLATION_ID)?.map(|(name, number)| {
@@ -85,13 +76,17 @@ impl Credentials<'_> {
         {
             return Err(invalid(self.key, format!("names another account under {name}; make it and the spec agree")));
         }
-        Ok(App { id, installation: installation.transpose()?, private_key })
+        Ok(Credential { installation: installation.transpose()?, ..self.of(id, private_key) })
     }
 
     /// An OAuth2 client.
-    pub fn client(&self) -> Result<Client, Problem> {
+    pub fn client(&self) -> Result<Credential, Problem> {
         let required = |what, name| self.first(&[name])?.ok_or_else(|| self.lacks(what, &[name]));
-        Ok(Client { id: required("client id", "client-id")?.1, secret: required("client secret", "client-secret")?.1 })
+        Ok(self.of(required("client id", "client-id")?.1, required("client secret", "client-secret")?.1))
+    }
+
+    fn of(&self, id: String, secret: String) -> Credential {
+        Credential { source: self.key.clone(), id, secret, installation: None }
     }
 
     /// The first of `names` that has a value, and that value.
@@ -145,8 +140,8 @@ pub mod tests {
     fn read<V: AsRef<[u8]>>(data: &[(&str, V)]) -> String {
         let credentials = Credentials { key: &Key::new("ci", "github"), secret: Some(&secret(data)) };
         match credentials.login(&"https://git.example/api/v3".parse().unwrap(), "acme") {
-            Ok(Login::Token(token)) => format!("token {token}"),
-            Ok(Login::App(app)) => format!("app {} {:?} {}", app.id, app.installation, app.private_key),
+            Ok(token) if token.id.is_empty() => format!("token {}", token.secret),
+            Ok(app) => format!("app {} {:?} {}", app.id, app.installation, app.secret),
             Err(problem) => problem.message,
         }
     }

@@ -1,14 +1,17 @@
 //! token-refresher keeps a short-lived token fresh in a Secret, one for each `ManagedToken`.
 //!
-//! [`watches`] wakes a pass of [`reconcile`], which turns the spec and its credentials into an
-//! [`order`], asks [`plan`] whether the token in the [`output`] will do, and else calls the [`issuer`].
-//! All that a restart needs is on the output Secret.
+//! [`watches`] wakes a pass of [`reconcile`]. [`observe`] turns the spec and its credentials into an
+//! [`order`], [`plan`] says whether the token in the [`output`] will do, and else [`apply`] calls the
+//! [`issuer`]. All that a restart needs is on the output Secret.
 
 mod api;
+mod apply;
 mod args;
+mod context;
 mod credentials;
 mod issuer;
 mod memory;
+mod observe;
 mod order;
 mod output;
 mod plan;
@@ -20,13 +23,13 @@ mod watches;
 use std::io::Write;
 use std::process::ExitCode;
 
+use common::Process;
 use common::http::Http;
-use common::{Process, leader};
 use kube::CustomResourceExt;
 
 use crate::args::{Args, Command};
+use crate::context::Context;
 use crate::issuer::Issuers;
-use crate::reconcile::Controller;
 
 fn main() -> ExitCode {
     let args: Args = common::args::parse();
@@ -49,14 +52,12 @@ fn print_crd() -> anyhow::Result<()> {
 async fn run(process: Process, args: &Args) -> anyhow::Result<()> {
     let http = Http::new(&process, &args.outbound)?;
     let issuers = Issuers::new(http, args.allow_endpoint.clone(), args.github_api_version.clone());
-    let controller = Controller::new(process.clone(), issuers);
-    let watches = &controller.watches;
-    let work = async || {
-        watches.wake_all(None);
-        watches.queue.run(&process.metrics, |key| controller.reconcile(key)).await
+    let context = Context::new(process, issuers);
+    let term = async || {
+        watches::wake_all(&context, None);
+        std::future::pending().await
     };
-    tokio::select! {
-        never = watches.run(&process, &args.scope.watch_namespace) => match never {},
-        never = leader::lead(&process, &args.lease, work) => match never {},
-    }
+    let watches = watches::follow(&context, &args.scope.watch_namespace);
+    let pass = async |key| reconcile::reconcile(&context, key).await;
+    match common::operate((context.reads(), context.reporter()), Some(&args.lease), watches, term, pass).await {}
 }

@@ -13,8 +13,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::api::{Format, Spec, Target};
 use crate::order::Inputs;
-use crate::plan::Known;
-use crate::schedule::{Life, timestamp};
+use crate::schedule::{Known, Life, timestamp};
 
 const EXPIRES_AT: &str = "quintet.dev/expires-at";
 const ISSUED_AT: &str = "quintet.dev/issued-at";

@@ -1,88 +1,88 @@
-//! Whether the token in the Secret will do: a pure function of what was read and of the time.
+//! What a pass does: a pure function of what was read, of the memory and of the time.
+//!
+//! No token is issued that is known to have nowhere to go. A Secret is cleaned up only on the word of
+//! its living owner, through the finalizer or a change of name, and never because the owner is absent:
+//! a restore may bring the Secret first.
 
-use crate::schedule::Millis;
+use std::fmt;
 
-/// How far in the future a token may have been issued before its times are distrusted.
-const CLOCK_TOLERANCE: Millis = 60_000;
+use common::{Key, Problem, secret};
+use k8s_openapi::api::core::v1::Secret;
 
-/// What is known of a token that the controller issued.
-#[derive(Clone, Copy, Debug)]
-pub struct Known {
-    pub issued: Millis,
-    pub refresh_at: Millis,
-    /// Whether it was issued for the present spec, credentials and refresh annotation.
-    pub current: bool,
+use crate::memory::Memory;
+use crate::observe::Observed;
+use crate::order::Order;
+use crate::output::Token;
+use crate::schedule::{Cause, Choice, Millis, choose};
+
+pub enum Step<'a> {
+    /// Add the finalizer.
+    Hold,
+    /// End with a problem.
+    Refuse(Problem),
+    /// Make the Secret hold a token that is at hand.
+    Write { order: &'a Order<'a>, token: Token, is_repair: bool },
+    /// The same with a new token, or failing that with the `fallback`.
+    Issue { order: &'a Order<'a>, cause: Cause, is_repair: bool, fallback: Option<&'a Token> },
+    /// Clean up a Secret, if it bears the owner's mark.
+    Release(&'a Key, Option<&'a Secret>),
+    /// Remove the finalizer.
+    LetGo,
 }
 
-/// What a pass does about the token.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Plan {
-    /// Keep the one that is in the Secret.
-    Keep,
-    /// Write the one that an earlier pass could not.
-    Save,
-    /// Get a new one.
-    Issue(Cause),
-}
-
-/// Why a new token is needed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    /// The Secret is absent, or its token or times are not those that were written.
-    Missing,
-    /// The spec, the credentials or the refresh annotation changed.
-    Changed,
-    /// Its time has come.
-    Due,
-}
-
-/// Decides from the token that is `placed` in the Secret and one that is issued but `unsaved`.
-pub fn plan(placed: Option<Known>, unsaved: Option<Known>, now: Millis) -> Plan {
-    match (flaw(placed, now), flaw(unsaved, now)) {
-        (None, _) => Plan::Keep,
-        (Some(_), None) => Plan::Save,
-        (Some(cause), Some(_)) => Plan::Issue(cause),
-    }
-}
-
-fn flaw(token: Option<Known>, now: Millis) -> Option<Cause> {
-    match token {
-        None => Some(Cause::Missing),
-        Some(token) if !token.current => Some(Cause::Changed),
-        // Times from the future were written by a clock that ran ahead, and would outlast the token.
-        Some(token) if token.refresh_at <= now || token.issued > now + CLOCK_TOLERANCE => Some(Cause::Due),
-        Some(_) => None,
+impl fmt::Display for Step<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Hold => f.write_str("add the finalizer"),
+            Self::Refuse(problem) => write!(f, "report {}", problem.reason),
+            Self::Write { .. } => f.write_str("keep the token"),
+            Self::Issue { cause, .. } => write!(f, "issue a token ({cause:?})"),
+            Self::Release(key, _) => write!(f, "release Secret {key}"),
+            Self::LetGo => f.write_str("remove the finalizer"),
+        }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const TOKEN: Known = Known { issued: 1_000_000, refresh_at: 2_000_000, current: true };
-
-    #[test]
-    fn a_token_is_kept_until_it_is_due() {
-        assert_eq!(plan(Some(TOKEN), None, 1_999_999), Plan::Keep);
-        assert_eq!(plan(Some(TOKEN), None, 2_000_000), Plan::Issue(Cause::Due));
+/// The steps in order. Each is taken only if those before it went well.
+pub fn plan<'a>(observed: &'a Observed<'a>, memory: &Memory, now: Millis) -> Vec<Step<'a>> {
+    let releases = observed.former.iter().map(|(key, secret)| Step::Release(key, secret.as_ref()));
+    if observed.object.is_deleted() {
+        return releases.chain([Step::LetGo]).collect();
     }
-
-    #[test]
-    fn a_missing_or_outdated_token_is_replaced_at_once() {
-        assert_eq!(plan(None, None, 1_000_000), Plan::Issue(Cause::Missing));
-        assert_eq!(plan(Some(Known { current: false, ..TOKEN }), None, 1_000_000), Plan::Issue(Cause::Changed));
+    let Some(order) = &observed.order else {
+        let message = "the spec cannot be decoded; correct it, and install the CRD of the controller's version";
+        return vec![Step::Refuse(Problem::await_edit("InvalidSpec", message))];
+    };
+    let hold = (!observed.object.is_held()).then_some(Step::Hold);
+    // A Secret of an earlier name goes only once its successor is in place.
+    match order.as_ref().map_err(Clone::clone).and_then(|order| provide(observed, order, memory, now)) {
+        Ok(step) => hold.into_iter().chain([step]).chain(releases).collect(),
+        Err(problem) => hold.into_iter().chain([Step::Refuse(problem)]).collect(),
     }
+}
 
-    #[test]
-    fn times_from_a_clock_that_ran_ahead_are_distrusted() {
-        assert_eq!(plan(Some(TOKEN), None, 950_000), Plan::Keep);
-        assert_eq!(plan(Some(TOKEN), None, 900_000), Plan::Issue(Cause::Due));
-    }
+fn provide<'a>(
+    observed: &'a Observed,
+    order: &'a Order<'a>,
+    memory: &Memory,
+    now: Millis,
+) -> Result<Step<'a>, Problem> {
+    let known = |token: &Token| token.known(&order.inputs, order.refresh_before);
+    let (placed, unsaved) = (observed.placed.as_ref(), memory.unsaved.as_deref());
+    let is_repair = memory.placed.is_some_and(|life| placed.is_none_or(|token| token.life != life));
+    Ok(match choose(placed, unsaved, known, now) {
+        Choice::Keep(token) => Step::Write { order, token: token.clone(), is_repair: false },
+        Choice::Save(token) => Step::Write { order, token: token.clone(), is_repair },
+        Choice::Issue(cause) => {
+            secret::plan(&Token::placeholder().wanted(&observed.owner, order.spec), observed.output.as_ref())?;
+            Step::Issue { order, cause, is_repair, fallback: placed.filter(|token| known(token).current && !is_repair) }
+        }
+    })
+}
 
-    #[test]
-    fn a_failed_write_is_retried_with_the_same_token_until_that_is_due_itself() {
-        assert_eq!(plan(None, Some(TOKEN), 1_500_000), Plan::Save);
-        assert_eq!(plan(Some(TOKEN), Some(TOKEN), 1_500_000), Plan::Keep, "the write landed after all");
-        assert_eq!(plan(None, Some(TOKEN), 2_000_000), Plan::Issue(Cause::Missing));
-    }
+/// Whether `steps` would do harm if the mirror were behind. Adding the finalizer would show that by itself.
+pub fn needs_confirming(steps: &[Step]) -> bool {
+    let is_bold =
+        |step: &Step| matches!(step, Step::Release(..) | Step::Issue { cause: Cause::Missing | Cause::Changed, .. });
+    !matches!(steps, [Step::Hold, ..]) && steps.iter().any(is_bold)
 }

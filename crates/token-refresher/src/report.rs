@@ -1,41 +1,66 @@
-//! The one exit of a pass: its result becomes metrics, the status and, on a change of state, an Event.
+//! The one exit of a pass: its result becomes metrics, the status, Events and the time of the next pass.
 
+use std::time::Duration;
+
+use common::report::Verdict;
+use common::retry::Backoff;
 use common::status::{self, Finding, READY};
-use common::{Key, Problem, Process, event};
+use common::{Key, Outcome, Problem, Problems};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use kube::Resource;
 
-use crate::api::Observed;
-use crate::schedule::{Millis, timestamp};
+use crate::api::Managed;
+use crate::apply::Progress;
+use crate::context::Context;
+use crate::schedule::{self, timestamp};
 
 const ISSUED: Finding = Finding { holds: true, reason: "Issued", message: "the Secret holds a fresh token" };
+/// Timers stand still while a machine is suspended, so a long wait is checked against the clock.
+const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
-/// Publishes `result`, which is the time of the next refresh or a problem, and when the token that
-/// is in place `expires`. Returns the new object if its status had to be written.
-pub async fn publish(
-    process: &Process,
-    token: &Observed,
-    result: Result<Millis, &Problem>,
-    expires: Option<Millis>,
-) -> Result<Option<Observed>, Problem> {
-    let key = Key::of(&token.metadata);
-    process.metrics.record(&key, result.err());
-    process.metrics.set_expiry(&key, expires.map(timestamp));
+/// Ends the pass over `object`.
+pub async fn report(
+    context: &Context,
+    object: &Managed,
+    progress: &mut Progress,
+    result: Result<(), Problem>,
+) -> Outcome {
+    let result = match result {
+        Err(problem) if problem.is_stale() => return Err(problem),
+        Ok(()) if progress.refresh_at.is_none() => return Ok(None),
+        result => publish(context, object, progress, result.as_ref().err()).await.and(result),
+    };
+    let (mut problems, memory) = (Problems::default(), &mut progress.memory);
+    match result {
+        Ok(()) => (memory.passes, memory.calls) = (Backoff::default(), Backoff::default()),
+        Err(problem) => problems.add(memory.passes.fail(problem, schedule::left(progress.expires), Timestamp::now())),
+    }
+    problems.wake_in(schedule::left(progress.refresh_at).map(|wait| wait.min(LONGEST_SLEEP)));
+    problems.finish(context.reads().queue(), &Key::of(&object.metadata))
+}
+
+async fn publish(
+    context: &Context,
+    object: &Managed,
+    progress: &Progress,
+    problem: Option<&Problem>,
+) -> Result<(), Problem> {
+    let (key, object) = (Key::of(&object.metadata), progress.changed.as_ref().unwrap_or(object));
+    let verdict = Verdict::new(problem, ISSUED, progress.expires.map(timestamp));
+    context.reporter().measure(&key, &verdict);
 
     let time = |time| Time(status::whole_seconds(timestamp(time)));
-    let finding = result.map_or_else(Finding::from, |_| ISSUED);
-    let mut new = token.status.clone().unwrap_or_default();
-    let state_changed = status::set_condition(&mut new.conditions, READY, finding, token.metadata.generation);
-    new.observed_generation = token.metadata.generation;
-    new.secret_name = token.spec.as_ref().map(|spec| spec.output(&key).name);
-    new.expires_at = expires.map(time);
-    new.next_refresh_at = result.ok().map(time);
-    if token.status.as_ref() == Some(&new) {
-        return Ok(None);
+    let old = object.status.clone().unwrap_or_default();
+    let mut new = old.clone();
+    status::set_condition(&mut new.conditions, READY, verdict.finding(), object.metadata.generation);
+    new.observed_generation = object.metadata.generation;
+    new.secret_name = object.spec.as_ref().map(|spec| spec.output(&key).name);
+    new.expires_at = progress.expires.map(time);
+    new.next_refresh_at = progress.refresh_at.filter(|_| problem.is_none()).map(time);
+    if new != old {
+        context.take_in(status::write(&context.process().client, object, &new).await?);
     }
-    let written = status::write(&process.client, token, &new).await?;
-    if state_changed {
-        event::publish(process, token.object_ref(&()), finding).await;
-    }
-    Ok(Some(written))
+    context.reporter().announce(object.object_ref(&()), &verdict, &old.conditions).await;
+    Ok(())
 }

@@ -1,14 +1,18 @@
-//! When a token expires, when it is refreshed, and when a failure is retried.
+//! When a token expires, and when it is refreshed.
 //!
 //! The aim is that no token expires through an outage of under a third of its life. A refresh starts
 //! with at least half of the life left, so over a sixth is left when such an outage ends. No retry
 //! waits longer than a quarter of what is left, so one starts with at least an eighth to spare.
 //! For a life of five minutes or more, that covers the call that hung before it and the retry itself.
 
+mod choice;
+
 use std::time::Duration;
 
-use common::{Problem, Remedy, retry};
+use common::Problem;
 use k8s_openapi::jiff::Timestamp;
+
+pub use self::choice::{Cause, Choice, Known, choose};
 
 /// Milliseconds since the epoch. They are on this process's clock, unless a name says otherwise.
 pub type Millis = i64;
@@ -29,6 +33,11 @@ pub fn now() -> Millis {
 /// The time from `now` until `then`, or zero.
 pub fn until(then: Millis, now: Millis) -> Duration {
     Duration::from_millis((then - now).try_into().unwrap_or(0))
+}
+
+/// The time from the present until `then`, if there is such a time.
+pub fn left(then: Option<Millis>) -> Option<Duration> {
+    then.map(|then| until(then, now()))
 }
 
 /// `time` as a timestamp.
@@ -100,22 +109,6 @@ impl Life {
     }
 }
 
-/// The wait after the `failures`-th failure in a row, while the token in place `expires` then.
-/// `None` if the remedy is not to back off.
-pub fn retry_wait(remedy: Remedy, failures: u32, expires: Option<Millis>, now: Millis) -> Option<Duration> {
-    let asked = match remedy {
-        Remedy::Retry => Duration::ZERO,
-        Remedy::RetryAfter(wait) => wait.min(retry::MAX_RETRY_AFTER),
-        Remedy::AwaitEdit | Remedy::RetryIn(_) | Remedy::Reread => return None,
-    };
-    let backoff = retry::backoff(failures);
-    let wait = match expires {
-        Some(expires) if expires > now => backoff.min(until(expires, now) / 4).max(Duration::from_secs(1)),
-        _ => backoff,
-    };
-    Some(wait.max(asked))
-}
-
 #[cfg(test)]
 mod simulation;
 
@@ -158,18 +151,5 @@ mod tests {
         assert_eq!(Life::lasting(Duration::from_secs(2), call(None)).unwrap_err().reason, "TokenExpired");
         assert_eq!(Life::lasting(Duration::MAX, call(None)).unwrap().expires, START + MAX_LIFE);
         assert_eq!(Life::ending(Timestamp::MAX.as_millisecond(), call(None)).unwrap().expires, START + MAX_LIFE);
-    }
-
-    #[test]
-    fn retries_back_off_close_in_on_the_expiry_and_obey_retry_after() {
-        let wait = |remedy, failures, left: Millis| retry_wait(remedy, failures, Some(START + left), START);
-        let seconds = |failures, left| wait(Remedy::Retry, failures, left).unwrap().as_secs();
-        assert_eq!(seconds(1, HOUR), 1);
-        assert!((240..=300).contains(&seconds(20, HOUR)));
-        assert_eq!([seconds(20, 8 * MINUTE), seconds(20, MINUTE), seconds(20, SECOND)], [120, 15, 1]);
-        assert!(seconds(20, -SECOND) >= 240, "nothing is left to save once the token has expired");
-        let asked = Duration::from_secs(90);
-        assert_eq!(wait(Remedy::RetryAfter(asked), 1, MINUTE), Some(asked));
-        assert_eq!(wait(Remedy::AwaitEdit, 1, MINUTE), None);
     }
 }

@@ -6,22 +6,60 @@ mod github;
 mod oauth2;
 mod pauses;
 
+use std::pin::Pin;
+
+use aws_lc_rs::digest;
+use common::Problem;
 use common::endpoint::Endpoint;
 use common::http::{Http, Reply};
-use common::{Key, Problem};
 use reqwest::RequestBuilder;
+use url::Url;
 
-use self::github::GitHub;
-pub use self::github::Learned;
+pub use self::github::GITHUB_API;
 use self::pauses::Pauses;
-use crate::order::Order;
-use crate::schedule::{self, Call, Life};
+use crate::api::{self, Spec};
+use crate::credentials::{Credential, Credentials};
+use crate::schedule::{self, Call, Life, Millis};
 
 /// Far above the largest JWT that fits in a header.
 const MAX_TOKEN: usize = 64 * 1024;
 
 /// A token's value and life.
 pub type Issued = (String, Life);
+pub type Issuing<'a> = Pin<Box<dyn Future<Output = Result<Issued, Problem>> + 'a>>;
+
+/// What a spec asks one service for, checked.
+pub trait Issuer {
+    /// Where it asks, which has to be allowed.
+    fn url(&self) -> Url;
+    /// Who asks.
+    fn credential(&self, credentials: &Credentials) -> Result<Credential, Problem>;
+    /// Gets a new token.
+    fn issue<'a>(&'a self, issuers: &'a Issuers, credential: &'a Credential, learned: &'a mut Learned) -> Issuing<'a>;
+}
+
+/// The issuer that `spec` names.
+pub fn of(spec: &Spec) -> Result<Box<dyn Issuer + '_>, Problem> {
+    let named = [
+        spec.github_runner.as_deref().map(github::runner::issuer),
+        spec.github_app.as_deref().map(github::app::issuer),
+        spec.oauth2.as_deref().map(oauth2::issuer),
+    ];
+    let named = <[_; 1]>::try_from(Vec::from_iter(named.into_iter().flatten()));
+    let [issuer] =
+        named.map_err(|_| api::invalid("githubRunner, githubApp and oauth2 exclude each other; set exactly one"))?;
+    issuer
+}
+
+/// What earlier calls for one ManagedToken found out.
+#[derive(Default)]
+pub struct Learned {
+    installation: Option<u64>,
+    /// The id of a repository that has been renamed.
+    repository: Option<u64>,
+    /// How far the issuer's clock is ahead.
+    skew: Millis,
+}
 
 /// The way to all issuers.
 pub struct Issuers {
@@ -41,23 +79,16 @@ impl Issuers {
         &self.allowed
     }
 
-    /// Gets a new token. `credentials` names the Secret that the order's credentials came from.
-    pub async fn issue(&self, order: &Order<'_>, credentials: &Key, learned: &mut Learned) -> Result<Issued, Problem> {
-        let account = order.account();
-        self.pauses.check(&account, credentials)?;
-        let result = match order {
-            Order::Runner { api, scope, login } => {
-                GitHub { issuers: self, api, credentials, learned }.runner_token(*scope, login).await
-            }
-            Order::Installation { api, spec, app } => {
-                GitHub { issuers: self, api, credentials, learned }.installation_token(spec, app).await
-            }
-            Order::OAuth2 { url, spec, assumed_lifetime, client } => {
-                let (reply, call) = self.send(oauth2::SERVICE, oauth2::request(self, url, spec, client)).await?;
-                oauth2::read(&reply, call, *assumed_lifetime, client, credentials)
-            }
-        };
-        self.pauses.note(account, credentials, result)
+    /// Gets a new token.
+    pub async fn issue(
+        &self,
+        issuer: &dyn Issuer,
+        credential: &Credential,
+        learned: &mut Learned,
+    ) -> Result<Issued, Problem> {
+        let account = account(issuer, credential);
+        self.pauses.check(&account, &credential.source)?;
+        self.pauses.note(account, &credential.source, issuer.issue(self, credential, learned).await)
     }
 
     async fn send(&self, service: &'static str, request: RequestBuilder) -> Result<(Reply, Call), Problem> {
@@ -66,6 +97,17 @@ impl Issuers {
         let call = Call { sent, received: schedule::now(), date: reply.date().map(|date| date.as_millisecond()) };
         Ok((reply, call))
     }
+}
+
+/// Equal for the calls that one rate limit covers. It takes the secret to match, so that no tenant can
+/// pause another's tokens by naming their id.
+pub fn account(issuer: &dyn Issuer, credential: &Credential) -> [u8; 32] {
+    hash(&serde_json::json!([issuer.url().origin().ascii_serialization(), credential.id, credential.secret]))
+}
+
+pub fn hash(value: &serde_json::Value) -> [u8; 32] {
+    let hash = digest::digest(&digest::SHA256, value.to_string().as_bytes());
+    hash.as_ref().try_into().unwrap_or_default()
 }
 
 /// A reply that claims success and is of no use. `what` follows "sent".

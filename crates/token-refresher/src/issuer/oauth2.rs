@@ -5,20 +5,61 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use common::http::Reply;
-use common::{Key, Problem, text};
+use common::{Problem, endpoint, text};
+use reqwest::Method;
 use reqwest::header::ACCEPT;
-use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
 use serde_json::Value;
 use url::{Url, form_urlencoded};
 
 use super::pauses::RATE_LIMITED;
-use super::{Issued, Issuers, bad_reply, checked};
-use crate::api::{ClientAuth, OAuth2};
-use crate::credentials::Client;
+use super::{Issued, Issuer, Issuers, Issuing, Learned, bad_reply, checked};
+use crate::api::{self, ClientAuth, OAuth2};
+use crate::credentials::{Credential, Credentials};
 use crate::schedule::{Call, Life};
 
-pub const SERVICE: &str = "oauth2";
+const ASSUMED_LIFETIME: Duration = Duration::from_secs(600);
+
+struct Server<'a> {
+    spec: &'a OAuth2,
+    url: Url,
+    assumed_lifetime: Duration,
+}
+
+pub fn issuer(spec: &OAuth2) -> Result<Box<dyn Issuer + '_>, Problem> {
+    let url = endpoint::parse(&spec.token_url).map_err(|cause| api::invalid(format!("oauth2.tokenUrl: {cause}")))?;
+    let assumed = api::duration("oauth2.assumedLifetime", spec.assumed_lifetime.as_deref())?;
+    Ok(Box::new(Server { spec, url, assumed_lifetime: assumed.unwrap_or(ASSUMED_LIFETIME) }))
+}
+
+impl Issuer for Server<'_> {
+    fn url(&self) -> Url {
+        self.url.clone()
+    }
+
+    fn credential(&self, credentials: &Credentials) -> Result<Credential, Problem> {
+        credentials.client()
+    }
+
+    fn issue<'a>(&'a self, issuers: &'a Issuers, client: &'a Credential, _: &'a mut Learned) -> Issuing<'a> {
+        let scope = self.spec.scopes.as_deref().unwrap_or_default().join(" ");
+        let mut form = vec![("grant_type", "client_credentials")];
+        form.extend((!scope.is_empty()).then_some(("scope", scope.as_str())));
+        form.extend(self.spec.parameters.iter().flatten().map(|(name, value)| (name.as_str(), value.as_str())));
+        let mut request = issuers.http.request(Method::POST, self.url()).header(ACCEPT, "application/json");
+        match self.spec.client_auth.unwrap_or(ClientAuth::Basic) {
+            ClientAuth::Basic => {
+                request = request.basic_auth(form_encoded(&client.id), Some(form_encoded(&client.secret)))
+            }
+            ClientAuth::Body => form.extend([("client_id", client.id.as_str()), ("client_secret", &client.secret)]),
+        }
+        let request = request.form(&form);
+        Box::pin(async move {
+            let (reply, call) = issuers.send("oauth2", request).await?;
+            read(&reply, call, self.assumed_lifetime, client)
+        })
+    }
+}
 
 /// A reply of either kind, since some servers send their errors with status 200.
 #[derive(Default, Deserialize)]
@@ -33,32 +74,12 @@ fn form_encoded(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
-/// The request for a token.
-pub fn request(issuers: &Issuers, url: &Url, spec: &OAuth2, client: &Client) -> RequestBuilder {
-    let scope = spec.scopes.as_deref().unwrap_or_default().join(" ");
-    let mut form = vec![("grant_type", "client_credentials")];
-    form.extend((!scope.is_empty()).then_some(("scope", scope.as_str())));
-    form.extend(spec.parameters.iter().flatten().map(|(name, value)| (name.as_str(), value.as_str())));
-    let mut request = issuers.http.request(Method::POST, url.clone()).header(ACCEPT, "application/json");
-    match spec.client_auth.unwrap_or(ClientAuth::Basic) {
-        ClientAuth::Basic => request = request.basic_auth(form_encoded(&client.id), Some(form_encoded(&client.secret))),
-        ClientAuth::Body => form.extend([("client_id", client.id.as_str()), ("client_secret", &client.secret)]),
-    }
-    request.form(&form)
-}
-
 /// The token in a reply, which lives for `assumed` if the reply does not say.
-pub fn read(
-    reply: &Reply,
-    call: Call,
-    assumed: Duration,
-    client: &Client,
-    credentials: &Key,
-) -> Result<Issued, Problem> {
+fn read(reply: &Reply, call: Call, assumed: Duration, client: &Credential) -> Result<Issued, Problem> {
     let body = match reply.json::<Body>() {
         Ok(body) if reply.status.is_success() && (body.access_token.is_some() || body.error.is_none()) => body,
         Err(what) if reply.status.is_success() => return Err(bad_reply(&what)),
-        body => return Err(refusal(reply, body, client, credentials)),
+        body => return Err(refusal(reply, body, client)),
     };
     let token = checked(body.access_token.ok_or_else(|| bad_reply("no access_token"))?)?;
     let lifetime = body.expires_in.map_or(Some(assumed), |value| seconds(&value));
@@ -71,7 +92,7 @@ fn seconds(value: &Value) -> Option<Duration> {
     Some(Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX))
 }
 
-fn refusal(reply: &Reply, body: Result<Body, String>, client: &Client, credentials: &Key) -> Problem {
+fn refusal(reply: &Reply, body: Result<Body, String>, client: &Credential) -> Problem {
     let (id, secret) = (form_encoded(&client.id), form_encoded(&client.secret));
     let secrets = [&client.secret, &secret, &STANDARD.encode(format!("{id}:{secret}"))];
     let said = match &body {
@@ -88,7 +109,7 @@ fn refusal(reply: &Reply, body: Result<Body, String>, client: &Client, credentia
         (500.., _) => ("IssuerUnavailable", "check the server's health".to_owned()),
         (401, _) | (_, Some("invalid_client")) => (
             "CredentialsRejected",
-            format!("correct client-id and client-secret in Secret {credentials}, or clientAuth"),
+            format!("correct client-id and client-secret in Secret {}, or clientAuth", client.source),
         ),
         (403, _) | (_, Some("unauthorized_client" | "unsupported_grant_type" | "access_denied")) => {
             ("PermissionDenied", "allow this client the client_credentials grant".to_owned())
@@ -101,7 +122,7 @@ fn refusal(reply: &Reply, body: Result<Body, String>, client: &Client, credentia
 
 #[cfg(test)]
 mod tests {
-    use common::Remedy;
+    use common::{Key, Remedy};
     use serde_json::json;
 
     use super::*;
@@ -109,8 +130,9 @@ mod tests {
 
     /// The token's life in seconds.
     fn life(reply: &Reply) -> Result<i64, Problem> {
-        let client = Client { id: "app".to_owned(), secret: "p@ss word".to_owned() };
-        let (_, life) = read(reply, CALL, Duration::from_secs(600), &client, &Key::new("ci", "client"))?;
+        let (source, id, secret) = (Key::new("ci", "client"), "app".to_owned(), "p@ss word".to_owned());
+        let (_, life) =
+            read(reply, CALL, Duration::from_secs(600), &Credential { source, id, secret, installation: None })?;
         Ok((life.expires - life.issued) / 1000)
     }
 

@@ -8,8 +8,11 @@ use common::retry::MAX_RETRY_AFTER;
 use common::{Key, Problem, Remedy, lock};
 use tokio::time::Instant;
 
-/// The reason of a problem that starts a pause.
-pub const RATE_LIMITED: &str = "RateLimited";
+common::reasons! {
+    /// The reason of a problem that starts a pause.
+    pub enum Limit { RateLimited }
+}
+pub const RATE_LIMITED: &str = Limit::RateLimited.word();
 /// What GitHub asks for when its reply names no time. It doubles with each limit in a row.
 const FIRST_PAUSE: Duration = Duration::from_secs(60);
 /// Paused tokens come back over this long at most, and not all at once.
@@ -37,7 +40,7 @@ impl Pauses {
     pub fn note<T>(&self, account: Account, credentials: &Key, result: Result<T, Problem>) -> Result<T, Problem> {
         let (now, mut pauses) = (Instant::now(), lock(&self.0));
         let remedy = match &result {
-            Err(problem) if problem.reason == RATE_LIMITED => problem.remedy,
+            Err(problem) if Limit::of(problem).is_some() => problem.remedy,
             Ok(_) if pauses.get(&account).is_some_and(|pause| pause.until <= now) => {
                 pauses.remove(&account);
                 return result;

@@ -4,11 +4,10 @@
 //! calls fail or hang. Many outages start just before a refresh and last almost a third of the life,
 //! which is the worst case. The controller restarts now and then, and forgets its count of failures.
 
-use common::Remedy;
+use common::{Remedy, retry};
 use fastrand::Rng;
 
-use super::{Call, Life, Millis, SECOND, millis, retry_wait};
-use crate::plan::{Known, Plan, plan};
+use super::{Call, Choice, Known, Life, Millis, SECOND, choose, millis, until};
 
 const MINUTE: Millis = 60 * SECOND;
 const HOUR: Millis = 60 * MINUTE;
@@ -68,7 +67,7 @@ fn follow_one_token(longest_outage: f64, rng: &mut Rng, tally: &mut Tally) {
     // What the controller knows of the token in place, its expiry by that, and its true expiry.
     let mut placed: Option<(Known, Millis, Millis)> = None;
     while now < END {
-        if let (Plan::Keep, Some((known, ..))) = (plan(placed.map(|token| token.0), None, now), placed) {
+        if let Choice::Keep((known, ..)) = choose(placed, None, |token| token.0, now) {
             now = known.refresh_at;
             continue;
         }
@@ -77,7 +76,7 @@ fn follow_one_token(longest_outage: f64, rng: &mut Rng, tally: &mut Tally) {
         let Some(expiry) = expiry else {
             tally.failed_calls += 1;
             failures = if rng.u32(..100) == 0 { 1 } else { failures + 1 };
-            now += millis(retry_wait(Remedy::Retry, failures, placed.map(|token| token.1), now).unwrap());
+            now += millis(retry::wait(Remedy::Retry, failures, placed.map(|token| until(token.1, now))).unwrap());
             continue;
         };
         if let Some((.., true_expiry)) = placed {
