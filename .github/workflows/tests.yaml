@@ -29,7 +29,7 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
-        # `cargo install --git` cannot fetch from a shallow clone.
+        # The last release is built from history, and `cargo install --git` cannot fetch from a shallow clone.
         with: {persist-credentials: false, fetch-depth: 0}
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy

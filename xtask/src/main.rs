@@ -1,5 +1,6 @@
 //! Quintet's automation, run as `cargo xtask`. It depends on no controller, so it compiles quickly.
 
+mod api;
 mod bench;
 mod binaries;
 mod generate;
@@ -8,6 +9,7 @@ mod imports;
 mod kind;
 mod oci;
 mod publish;
+mod released;
 mod sbom;
 mod shell;
 mod shipping;
@@ -31,9 +33,11 @@ Usage: cargo xtask COMMAND
 
   demo [--keep]                  show the five controllers at work on a local control plane
   test                           formatting, lints, generated files, unit and end-to-end tests, some faults
-  test --release                 the slow checks: images, cargo install and cargo package
+  test --release                 the slow checks: upgrade, Rust API, images, cargo install and cargo package
   e2e [FILTER]                   the end-to-end tests of one controller, or those whose name holds FILTER
   e2e --faults [FILTER]          the whole fault sweep
+  upgrade [--record] [FILTER]    upgrade from the last release, or record what it makes for `test`
+  api                            compare the libraries' public API with the last release's
   imports [CRATE...]             fail on an import circle among the modules of a crate
   bench [PART...]                measure speed and memory against their targets
   image [CONTROLLER]             write target/images/CONTROLLER.tar, an OCI archive, and its SBOM
@@ -62,6 +66,10 @@ fn run(args: &[&str]) -> Result<()> {
         ["demo", rest @ ..] => test::harness_program("demo", rest),
         ["test"] => test::all(),
         ["test", "--release"] => shipping::all(),
+        ["upgrade", "--record", filter @ ..] if filter.len() < 2 => released::upgrade(true, filter.first().copied()),
+        ["upgrade"] => released::upgrade(false, None),
+        ["upgrade", filter] if !filter.starts_with('-') => released::upgrade(false, Some(filter)),
+        ["api"] => api::check(),
         ["imports", only @ ..] => imports::check(only),
         ["bench", rest @ ..] => bench::run(rest),
         ["image", only @ ..] => image::run(&chosen(only)?, &image::Origin::find()),

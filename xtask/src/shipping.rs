@@ -1,4 +1,4 @@
-//! `cargo xtask test --release`: the slow checks of what users get, as images and as crates.
+//! `cargo xtask test --release`: the slow checks of what users get, as an upgrade, as images and as crates.
 
 use std::fs;
 use std::path::Path;
@@ -9,12 +9,15 @@ use serde_json::Value;
 use crate::image::{self, Origin};
 use crate::oci::Archive;
 use crate::shell::{self, cargo, command, step};
-use crate::{CONTROLLERS, binaries};
+use crate::{CONTROLLERS, api, binaries, released};
 
 /// The controller that is built twice: linking takes most of the time, and it has the least to link.
 const SMALLEST: &str = "tls-storage";
 
 pub fn all() -> Result<()> {
+    api::check()?;
+    shell::run(&mut cargo(&["clippy", "--workspace", "--test", "upgrade", "--", "-D", "warnings"]))?;
+    released::upgrade(false, None)?;
     let origin = Origin::find();
     image::run(&CONTROLLERS, &origin)?;
     step("A second build gives the same digests", || reproduce(&origin))?;

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use syn::{Attribute, Item, UseTree};
+use syn::{Attribute, Item, UseTree, Visibility};
 
 /// The segments of a path. A module's start below `crate`, so the root has none.
 pub type Names = Vec<String>;
@@ -57,19 +57,30 @@ pub fn for_tests(attributes: &[Attribute]) -> bool {
 
 fn attributes(item: &Item) -> &[Attribute] {
     match item {
-        Item::Const(item) => &item.attrs,
-        Item::Enum(item) => &item.attrs,
-        Item::Fn(item) => &item.attrs,
         Item::Impl(item) => &item.attrs,
         Item::Macro(item) => &item.attrs,
-        Item::Mod(item) => &item.attrs,
-        Item::Static(item) => &item.attrs,
-        Item::Struct(item) => &item.attrs,
-        Item::Trait(item) => &item.attrs,
-        Item::Type(item) => &item.attrs,
-        Item::Use(item) => &item.attrs,
-        _ => &[],
+        _ => heading(item).map_or(&[], |(attributes, _)| attributes),
     }
+}
+
+/// The visibility of an item that has one.
+pub fn visibility(item: &Item) -> Option<&Visibility> {
+    heading(item).map(|(_, visibility)| visibility)
+}
+
+fn heading(item: &Item) -> Option<(&[Attribute], &Visibility)> {
+    Some(match item {
+        Item::Const(item) => (&item.attrs, &item.vis),
+        Item::Enum(item) => (&item.attrs, &item.vis),
+        Item::Fn(item) => (&item.attrs, &item.vis),
+        Item::Mod(item) => (&item.attrs, &item.vis),
+        Item::Static(item) => (&item.attrs, &item.vis),
+        Item::Struct(item) => (&item.attrs, &item.vis),
+        Item::Trait(item) => (&item.attrs, &item.vis),
+        Item::Type(item) => (&item.attrs, &item.vis),
+        Item::Use(item) => (&item.attrs, &item.vis),
+        _ => return None,
+    })
 }
 
 /// The name of a type, trait, function or constant. An `impl` has the name of its type.
@@ -89,6 +100,11 @@ pub fn name(item: &Item) -> Option<String> {
         _ => return None,
     };
     Some(name.to_string())
+}
+
+/// The item among these that defines the name `wanted`.
+pub fn defined<'a>(items: &'a [Item], wanted: &str) -> Option<&'a Item> {
+    items.iter().find(|item| !matches!(item, Item::Impl(_)) && name(item).is_some_and(|own| own == wanted))
 }
 
 /// Each name that a `use` brings in, with its path. A glob is named `*`.

@@ -23,7 +23,8 @@ pub fn all() -> Result<()> {
     step("A sample of the fault sweep", || harness_program("sweep", &["--sample", "2", "--jobs", "4"]))
 }
 
-fn build() -> Result<()> {
+/// Builds every program.
+pub fn build() -> Result<()> {
     step("Build", || shell::run(&mut cargo(&["build", "--locked", "--workspace", "--bins", "--examples"])))
 }
 
@@ -42,12 +43,16 @@ pub fn e2e(filter: Option<&str>) -> Result<()> {
         let listed = shell::read(cargo(&args).args(["--quiet", "--", "--list"]))?;
         ensure!(listed.contains(": test"), "no end-to-end suite or test matches `{filter}`");
     }
-    let threads = std::env::var("RUST_TEST_THREADS").unwrap_or_else(|_| E2E_THREADS.to_owned());
-    step("End-to-end tests", || shell::run(cargo(&args).env("RUST_TEST_THREADS", threads)))?;
+    step("End-to-end tests", || shell::run(cargo(&args).env("RUST_TEST_THREADS", threads())))?;
     match filter {
         None => step("Permissions that no test used", verbs::check),
         Some(_) => Ok(()),
     }
+}
+
+/// How many tests with a control plane run at once.
+pub fn threads() -> String {
+    std::env::var("RUST_TEST_THREADS").unwrap_or_else(|_| E2E_THREADS.to_owned())
 }
 
 /// The suites of `tests/e2e`. `--test '*'` would also select the image tests, which need a release build.

@@ -128,6 +128,13 @@ impl Bridge {
         lock(&self.state).register()
     }
 
+    /// Knows of an installation that another run made, from its `bridge-token`.
+    pub fn restore(&self, identity: &Value) {
+        let text = |pointer| identity.pointer(pointer).and_then(Value::as_str).unwrap();
+        let token = (text("/auth_object/secret").to_owned(), text("/auth_object/expires_at").parse().unwrap());
+        lock(&self.state).installations.insert(text("/id").to_owned(), Some(token));
+    }
+
     /// Ends every token.
     pub fn revoke(&self) {
         lock(&self.state).installations.values_mut().for_each(|token| *token = None);

@@ -129,23 +129,19 @@ impl Search<'_> {
         if let Some((_, full)) = source::imports(items).find(|(alias, _)| alias == name) {
             return self.follow(at, &[&full, rest].concat(), false, aliases + 1);
         }
-        if defines(items, name) {
+        if source::defined(items, name).is_some() {
             return Some((at.to_vec(), Node::Item(name.clone())));
         }
         let mut globs = source::imports(items).filter(|(alias, _)| alias == "*");
         globs.find_map(|(_, glob)| {
             let items = self.modules.get(&absolute(at, &glob))?;
             let is_child = |item: &Item| matches!(item, Item::Mod(child) if child.ident == name);
-            let known = defines(items, name)
+            let known = source::defined(items, name).is_some()
                 || items.iter().any(is_child) && !rest.is_empty()
                 || source::imports(items).any(|(alias, _)| alias == *name);
             self.follow(at, &[&glob, path].concat(), false, aliases + 1).filter(|_| known)
         })
     }
-}
-
-fn defines(items: &[Item], name: &str) -> bool {
-    items.iter().any(|item| !matches!(item, Item::Impl(_)) && source::name(item).is_some_and(|own| own == name))
 }
 
 /// The module that `path` names in the module `at`.

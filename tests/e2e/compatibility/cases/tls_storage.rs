@@ -1,0 +1,124 @@
+//! A certificate in each mode: from its own CA, a supplied one and one in files; a mirror; a follower.
+
+use std::fs;
+use std::path::Path;
+
+use jiff::SignedDuration;
+use quintet_tests::{Launch, Object, Value, api, eventually, json};
+
+use crate::story::{Case, Installation, Stage};
+
+const WEBHOOKS: &str = "ValidatingWebhookConfiguration";
+/// Each is an installation and a folder, and keeps the Secret `<mode>-tls`.
+const ISSUING: [&str; 3] = ["own", "supplied", "files"];
+
+pub struct Everything;
+
+/// A self-signed pair that is valid from 1975 to 4096.
+fn pair(is_ca: bool) -> [(&'static str, String); 2] {
+    let mut params = rcgen::CertificateParams::new(["throwaway".to_owned()]).unwrap();
+    if is_ca {
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    }
+    let key = rcgen::KeyPair::generate().unwrap();
+    [("tls.crt", params.self_signed(&key).unwrap().pem()), ("tls.key", key.serialize_pem())]
+}
+
+fn put_pair(folder: &Path, pair: [(&str, String); 2]) {
+    fs::create_dir_all(folder).unwrap();
+    pair.into_iter().for_each(|(name, text)| fs::write(folder.join(name), text).unwrap());
+}
+
+/// Waits until a folder has the files of a Secret that satisfies `holds`, and returns that.
+async fn agreed(stage: &Stage, folder: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    let name = format!("{}-tls", if folder == "follower" { "own" } else { folder });
+    eventually(&format!("the folder {folder} to agree with Secret {name}"), async || {
+        let secret = stage.api.get("Secret", &stage.system, &name).await?;
+        let has = |file| fs::read_to_string(stage.folder.join(folder).join(file)).ok() == secret.value(file);
+        (["tls.crt", "tls.key", "ca.crt"].into_iter().all(has) && holds(&secret)).then_some(secret)
+    })
+    .await
+}
+
+async fn wait_bundle(stage: &Stage) {
+    let own = agreed(stage, "own", |_| true).await;
+    let is_current = |it: &Value| it["webhooks"][0]["clientConfig"]["caBundle"] == own["data"]["ca.crt"];
+    stage.api.wait(WEBHOOKS, "", &stage.namespace, is_current).await;
+}
+
+impl Case for Everything {
+    const CONTROLLER: &str = "tls-storage";
+    const KIND: Option<&str> = Some(WEBHOOKS);
+
+    async fn surround(_: &Stage) -> Self {
+        Self
+    }
+
+    fn installations(&self, stage: &Stage) -> Vec<Installation> {
+        let mode = |name: &'static str, values: Value, keeps: fn(&str) -> bool, flags: &[String]| {
+            let flags = [flags, &[format!("--dir={}", stage.folder.join(name).display())]].concat();
+            Installation::new(name, values).adjusted(move |mut launch| {
+                launch.args.retain(|arg| keeps(arg) && !arg.starts_with("--dir="));
+                flags.iter().fold(launch, Launch::arg)
+            })
+        };
+        let own = json!({"sans": ["10.0.0.7"], "injectCa": [format!("validating/{}", stage.namespace)]});
+        let ca = stage.folder.join("ca");
+        let ca_files = [format!("--ca-cert={}/tls.crt", ca.display()), format!("--ca-key={}/tls.key", ca.display())];
+        let without_ca = |arg: &str| arg.starts_with("--secret=") || arg.starts_with("--log-");
+        vec![
+            mode("own", own, |_| true, &[]),
+            mode("supplied", json!({}), |_| true, &[]),
+            mode("files", json!({}), |arg| !arg.starts_with("--ca-"), &ca_files),
+            mode("mirror", json!({}), without_ca, &[]),
+            mode("follower", json!({"secret": "own-tls"}), without_ca, &["--read-only".to_owned()]),
+        ]
+    }
+
+    async fn prepare(&self, stage: &Stage) {
+        stage.api.create(&api::secret(&stage.system, "supplied-ca", &pair(true))).await;
+        put_pair(&stage.folder.join("ca"), pair(true));
+        put_pair(&stage.folder.join("mirror"), pair(false));
+        // With no rules, it is never called.
+        let webhook = json!({
+            "name": "hook.quintet.test", "clientConfig": {"url": "https://hook.test"},
+            "admissionReviewVersions": ["v1"], "sideEffects": "None",
+        });
+        stage
+            .api
+            .create(&json!({"kind": WEBHOOKS, "metadata": {"name": stage.namespace}, "webhooks": [webhook]}))
+            .await;
+    }
+
+    async fn in_place(&self, stage: &Stage) {
+        for folder in ISSUING.into_iter().chain(["mirror", "follower"]) {
+            agreed(stage, folder, |_| true).await;
+        }
+        wait_bundle(stage).await;
+    }
+
+    async fn works(&self, stage: &Stage) {
+        let (api, ns) = (&stage.api, &stage.system);
+        let mut old = Vec::new();
+        for folder in ISSUING.into_iter().chain(["mirror"]) {
+            let secret = agreed(stage, folder, |_| true).await;
+            api.delete("Secret", ns, secret.name()).await;
+            old.push(agreed(stage, folder, |now| now.data() == secret.data()).await);
+        }
+        let damage = json!([{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]);
+        let path = api::path(WEBHOOKS, "", &stage.namespace);
+        api.try_send(http::Method::PATCH, &path, "json-patch+json", &damage).await.unwrap();
+        wait_bundle(stage).await;
+
+        let next = api::secret(ns, "mirror-tls", &pair(false));
+        api.patch("Secret", ns, "mirror-tls", &next).await;
+        agreed(stage, "mirror", |now| now.data() == next.data()).await;
+
+        // A leaf lives for 90 days, and is due after 60.
+        stage.travel(SignedDuration::from_hours(70 * 24)).await;
+        for (folder, old) in ISSUING.into_iter().zip(&old).chain([("follower", &old[0])]) {
+            let renewed = agreed(stage, folder, |now| now.value("tls.key") != old.value("tls.key")).await;
+            assert_eq!(renewed.value("ca.crt"), old.value("ca.crt"), "the CA of {folder}");
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What users write against, as one fact per line: flags, chart values, alerts, CRD fields and metrics.
+//!
+//! A fact of the release must stay, so removing or retyping a thing fails and adding one passes. A
+//! fact with `requires` is the reverse: it may go, and must not be added to a thing that was released.
+//! Patterns, bounds and CEL rules are not compared.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use quintet_tests::{Object, Value, api};
+
+pub type Facts = BTreeSet<String>;
+
+const CONTROLLERS: [&str; 5] =
+    ["token-refresher", "upload-ingester", "pullsecret-merger", "bridge-installation", "tls-storage"];
+/// The flags that `--help` leaves out, each with a value.
+const HIDDEN: [&str; 2] = ["--tokenstorage=vault", "--vault-insecure-tls=false"];
+const REQUIRES: &str = " requires ";
+
+/// What `today` breaks of `released`.
+pub fn breaks(released: &Facts, today: &Facts) -> Vec<String> {
+    let gone = released.difference(today).filter(|fact| !fact.contains(REQUIRES));
+    let narrows = |fact: &&String| fact.split_once(REQUIRES).is_some_and(|(thing, _)| released.contains(thing));
+    let added = today.difference(released).filter(narrows);
+    gone.map(|fact| format!("gone: {fact}")).chain(added.map(|fact| format!("added: {fact}"))).collect()
+}
+
+/// The facts of the programs and the charts in these folders.
+pub fn of(programs: &Path, charts: &Path) -> Facts {
+    let mut facts = Facts::new();
+    for controller in CONTROLLERS {
+        let (program, chart) = (programs.join(controller), charts.join(controller));
+        command(&program, &[controller], &mut facts);
+        let hidden = HIDDEN.into_iter().filter(|flag| help(&program, &[flag]).is_some());
+        facts.extend(hidden.map(|flag| format!("{controller} accepts {flag}")));
+        let values = serde_json::from_slice(&fs::read(chart.join("values.schema.json")).unwrap()).unwrap();
+        schema(&format!("{controller} values"), &values, &mut facts);
+        for line in texts(&chart.join("templates")).iter().flat_map(|text| text.lines()) {
+            facts.extend(line.trim().strip_prefix("- alert: ").map(|alert| format!("{controller} alert {alert}")));
+        }
+        let files = texts(&chart.join("files"));
+        files.iter().flat_map(|text| api::documents(text)).for_each(|file| crd(&file, &mut facts));
+    }
+    facts
+}
+
+fn texts(folder: &Path) -> Vec<String> {
+    let files = fs::read_dir(folder).into_iter().flatten();
+    files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect()
+}
+
+fn help(program: &Path, args: &[&str]) -> Option<String> {
+    let output = Command::new(program).args(args).arg("--help").env_clear().output();
+    let output = output.unwrap_or_else(|error| panic!("cannot start {}: {error}", program.display()));
+    output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
+}
+
+fn command(program: &Path, words: &[&str], facts: &mut Facts) {
+    let help = help(program, &words[1..]).unwrap_or_else(|| panic!("{words:?} has no help"));
+    flags(&words.join(" "), &help, facts);
+    let list = help.split_once("\nCommands:\n").map_or("", |(_, rest)| rest).lines();
+    let names = list.take_while(|line| !line.is_empty()).filter_map(|line| line.split_whitespace().next());
+    names.filter(|name| *name != "help").for_each(|name| command(program, &[words, &[name]].concat(), facts));
+}
+
+/// Reads what clap prints for `--help`.
+pub fn flags(command: &str, help: &str, facts: &mut Facts) {
+    facts.insert(command.to_owned());
+    let mut flag = String::new();
+    for line in help.lines() {
+        let (indent, text) = (line.len() - line.trim_start().len(), line.trim());
+        if let Some(usage) = text.strip_prefix("Usage: ") {
+            let required = usage.split(' ').filter(|word| word.starts_with("--"));
+            facts.extend(required.map(|name| format!("{command}{REQUIRES}{name}")));
+        } else if text.starts_with('-') && indent <= 6 {
+            let heading = text[text.find("--").unwrap()..].split("  ").next().unwrap();
+            flag = format!("{command} {}", heading.split([' ', '[']).next().unwrap());
+            let kind = match heading {
+                _ if heading.contains('[') => "may take a value",
+                _ if heading.contains('<') => "takes a value",
+                _ => "is a switch",
+            };
+            facts.insert(format!("{flag} {kind}"));
+        } else if let Some((choice, _)) = text.strip_prefix("- ").and_then(|item| item.split_once(':')) {
+            facts.insert(format!("{flag} takes {choice}"));
+        }
+        let note = |name: &str| Some(text.split_once(&format!("[{name}: "))?.1.split_once(']')?.0);
+        facts.extend(note("env").map(|variable| format!("{flag} reads {variable}")));
+        // A default in several words is a description, whose wording is free.
+        facts.extend(note("default").filter(|it| !it.contains(' ')).map(|it| format!("{flag} defaults to {it}")));
+        let choices = note("possible values").into_iter().flat_map(|list| list.split(", "));
+        facts.extend(choices.map(|choice| format!("{flag} takes {choice}")));
+    }
+}
+
+fn crd(crd: &Value, facts: &mut Facts) {
+    for version in crd.items("/spec/versions").iter().filter(|version| version["served"] == true) {
+        let kind = format!("{}/{} {}", crd.text("/spec/group"), version.text("/name"), crd.text("/spec/names/kind"));
+        facts.insert(format!("{kind} has the scope {}", crd.text("/spec/scope")));
+        let names = crd.items("/spec/names/shortNames").iter().chain([&crd["spec"]["names"]["plural"]]);
+        facts.extend(names.map(|name| format!("{kind} is called {}", name.text(""))));
+        schema(&kind, &version["schema"]["openAPIV3Schema"], facts);
+    }
+}
+
+/// Reads a JSON schema, of chart values or of a resource.
+pub fn schema(path: &str, node: &Value, facts: &mut Facts) {
+    facts.insert(path.to_owned());
+    let types = node["type"].as_str().into_iter().chain(node.items("/type").iter().map(|type_| type_.text("")));
+    facts.extend(types.map(|type_| format!("{path} takes {type_}")));
+    facts.extend(node.items("/enum").iter().map(|choice| format!("{path} takes {choice}")));
+    facts.extend(node.get("enum").map(|_| format!("{path}{REQUIRES}a listed value")));
+    facts.extend(node.get("default").map(|default| format!("{path} defaults to {default}")));
+    facts.extend(node.items("/required").iter().map(|field| format!("{path}{REQUIRES}{}", field.text(""))));
+    for (name, field) in node["properties"].as_object().into_iter().flatten() {
+        schema(&format!("{path}.{name}"), field, facts);
+    }
+    for (keyword, suffix) in [("items", "[]"), ("additionalProperties", ".*")] {
+        if node[keyword].is_object() {
+            schema(&format!("{path}{suffix}"), &node[keyword], facts);
+        }
+    }
+}
+
+/// Reads what `/metrics` serves.
+pub fn metrics(controller: &str, served: &str) -> Facts {
+    let mut facts = Facts::new();
+    for line in served.lines() {
+        if let Some((name, type_)) = line.strip_prefix("# TYPE ").and_then(|rest| rest.split_once(' ')) {
+            facts.insert(format!("{controller} {name} is a {type_}"));
+        } else if let Some((name, labels)) = line.split_once('{').filter(|_| !line.starts_with('#')) {
+            let labels = labels.split("\",").filter_map(|label| label.split_once('='));
+            facts.extend(labels.map(|(label, _)| format!("{controller} {name} has the label {label}")));
+        }
+    }
+    facts
+}
