@@ -33,6 +33,12 @@ pub struct Edit {
     pub removes: Vec<Reference>,
 }
 
+impl Edit {
+    pub fn concerns(&self, rule: &str) -> bool {
+        self.adds.iter().chain(&self.removes).any(|reference| reference.rule == rule)
+    }
+}
+
 impl Account {
     pub fn of(account: &ServiceAccount) -> Self {
         let record = account.metadata.annotations.as_ref().and_then(|annotations| annotations.get(ADDED));

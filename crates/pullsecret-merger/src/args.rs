@@ -50,6 +50,10 @@ pub struct Args {
 
     #[command(flatten)]
     imps: ImpsArgs,
+
+    /// The rule that the flags state, once they are resolved. Without one, rules are resources.
+    #[arg(skip)]
+    pub rule: Option<Rule>,
 }
 
 #[derive(clap::Args)]

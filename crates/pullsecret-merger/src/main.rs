@@ -1,22 +1,27 @@
 //! pullsecret-merger merges registry credentials and keeps a copy wherever a rule wants one.
 //!
-//! ```text
-//! flags or ImagePullSecret -> rule -> sources -> state -> merge -> rollout -> copies, ServiceAccounts
-//!                                                                         \-> status, Events, metrics
-//! ```
+//! A pass over a rule reads its sources and starts a rollout. Each copy and ServiceAccount then has a
+//! pass of its own, which works from rollouts and mirrors, so that its cost does not grow with the cluster.
 
 mod account;
 mod api;
+mod apply;
 mod args;
-mod controller;
+mod cluster;
+mod content;
+mod context;
 mod docker;
-mod ecr;
 mod files;
+mod issuer;
+mod job;
 mod ledger;
+mod memory;
 mod merge;
 mod narrowed;
+mod observe;
 mod plan;
 mod reconcile;
+mod report;
 mod rule;
 mod selector;
 mod source;
@@ -32,7 +37,7 @@ use clap::error::ErrorKind;
 use kube::CustomResourceExt;
 
 use crate::args::{Args, Command};
-use crate::controller::Controller;
+use crate::context::Context;
 
 const NAME: &str = "pullsecret-merger";
 
@@ -55,11 +60,15 @@ fn print_crd() -> anyhow::Result<()> {
 }
 
 fn control(mut args: Args) -> ExitCode {
-    let rule = args.resolve().unwrap_or_else(|cause| Args::command().error(ErrorKind::ValueValidation, cause).exit());
+    args.rule = args.resolve().unwrap_or_else(|cause| Args::command().error(ErrorKind::ValueValidation, cause).exit());
     common::process::run(NAME, &args.shared.clone(), async |process| {
         if args.declines_election() {
             tracing::warn!("a leader is elected even with --enable-leader-election=false; remove the flag");
         }
-        match Controller::new(process, args, rule)?.run().await {}
+        let context = &Context::new(process, args)?;
+        let (shared, lease) = ((context.reads(), context.reporter()), Some(&context.args().lease));
+        let (term, pass) =
+            (async || watches::wake_all(context).await, async |job| reconcile::reconcile(context, job).await);
+        match common::operate(shared, lease, watches::follow(context), term, pass).await {}
     })
 }

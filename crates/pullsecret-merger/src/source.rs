@@ -4,7 +4,7 @@ use common::{secret, text};
 use k8s_openapi::api::core::v1::Secret;
 
 use crate::docker::{self, Config, Layout, SECRET_KEY, SECRET_TYPE};
-use crate::ecr::{self, Login};
+use crate::issuer::{self, Login};
 
 const LEGACY_TYPE: &str = "kubernetes.io/dockercfg";
 const LEGACY_KEY: &str = ".dockercfg";
@@ -20,9 +20,9 @@ pub fn parse(secret: &Secret) -> Result<Source, String> {
         SECRET_TYPE => &[SECRET_KEY],
         LEGACY_TYPE => &[LEGACY_KEY],
         "Opaque" => &[SECRET_KEY, LEGACY_KEY],
-        ecr::SECRET_TYPE => return Login::parse(secret).map(Source::Ecr),
+        issuer::SECRET_TYPE => return Login::parse(secret).map(Source::Ecr),
         other => {
-            let fix = format!("use {SECRET_TYPE}, {LEGACY_TYPE}, Opaque or {}", ecr::SECRET_TYPE);
+            let fix = format!("use {SECRET_TYPE}, {LEGACY_TYPE}, Opaque or {}", issuer::SECRET_TYPE);
             return Err(format!("has the type {}; {fix}", text::quoted(other)));
         }
     };

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use common::secret::Owner;
 use common::status::whole_seconds;
 use common::{Key, Problem};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -13,6 +14,14 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::docker::{Config, Entries};
+use crate::rule::Rule;
+
+pub const STATE_KEY: &str = "sources.json";
+
+/// The state Secret of `rule`, whose controller lives in `home`, and the owner that its mark names.
+pub fn secret_of(rule: &Rule, home: &str) -> (Key, Owner) {
+    (Key::new(home, rule.private_name()), Owner::new("pullsecret-merger-state", rule.owner.key.clone()))
+}
 
 /// A record for each source that has resolved at least once, by `namespace/name`.
 pub type State = BTreeMap<String, Record>;
@@ -57,6 +66,8 @@ fn after(now: Timestamp, wait: Duration) -> Time {
 /// How reading one source went.
 pub enum Reading {
     Good(Config, Option<Token>),
+    /// An ECR login, for which the recorded token will do.
+    Served,
     Missing,
     /// It exists, but gives nothing now.
     Unusable(Problem),
@@ -68,7 +79,7 @@ pub enum Reading {
 
 /// What to tell about one source.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Verdict {
+pub struct SourceStatus {
     pub source: Key,
     pub problem: Option<Problem>,
     /// A clause for each of its entries that is not in the merge.
@@ -96,13 +107,14 @@ pub fn settle(
     reading: Reading,
     now: Timestamp,
     grace: Duration,
-) -> (Option<Record>, Verdict) {
-    let verdict = |problem, left_out| Verdict { source: source.clone(), problem, left_out };
+) -> (Option<Record>, SourceStatus) {
+    let status = |problem, left_out| SourceStatus { source: source.clone(), problem, left_out };
     let mut problem = match reading {
         Reading::Good(Config { entries, left_out }, token) => {
-            return (Some(Record { entries, token, remove_at: None }), verdict(None, left_out));
+            return (Some(Record { entries, token, remove_at: None }), status(None, left_out));
         }
-        Reading::Refused(problem) => return (None, verdict(Some(problem), Vec::new())),
+        Reading::Served => return (record.map(|old| Record { remove_at: None, ..old }), status(None, Vec::new())),
+        Reading::Refused(problem) => return (None, status(Some(problem), Vec::new())),
         Reading::Unreadable(problem) => problem,
         Reading::Unusable(problem) => {
             record.iter_mut().for_each(|record| record.remove_at = None);
@@ -123,7 +135,7 @@ pub fn settle(
             None => problem.message += ". Its last good entries stay",
         }
     }
-    (record, verdict(Some(problem), Vec::new()))
+    (record, status(Some(problem), Vec::new()))
 }
 
 #[cfg(test)]
@@ -147,10 +159,10 @@ mod tests {
     fn after_readings(readings: Vec<(i64, Reading)>) -> (Option<usize>, String) {
         let (mut record, mut message) = (None, String::new());
         for (second, reading) in readings {
-            let (new, verdict) = settle(&Key::new("ops", "hub"), record, reading, at(second), Duration::from_secs(60));
+            let (new, status) = settle(&Key::new("ops", "hub"), record, reading, at(second), Duration::from_secs(60));
             record = serde_json::from_str(&serde_json::to_string(&new).unwrap()).unwrap();
             assert!(record == new);
-            message = verdict.problem.map(|problem| problem.message).unwrap_or_default();
+            message = status.problem.map(|problem| problem.message).unwrap_or_default();
         }
         (record.map(|record: Record| record.entries.len()), message)
     }

@@ -3,174 +3,178 @@
 //! Secrets, Namespaces and Pods are watched as metadata. Of other people's Secrets nothing is kept.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
-use common::cache::{Cache, Update};
+use common::mirror::{Mirror, Update};
 use common::watch::{Change, Watch};
-use common::{Key, finalizer, leader};
+use common::{Key, finalizer};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1 as core;
 use kube::core::PartialObjectMeta;
-use tokio::sync::SetOnce;
 
 use crate::account::Account;
 use crate::api::Stored;
-use crate::controller::{Controller, Job, Namespace, Resource};
-use crate::plan::Holder;
-use crate::rule::{AccountNames, Places, Rule};
+use crate::cluster::{Namespace, Resource};
+use crate::context::Context;
+use crate::job::Job;
+use crate::memory::Rollout;
+use crate::observe::observe;
+use crate::plan::{Observed, targets};
+use crate::rule::AccountNames;
 use crate::selector::{Matcher, Traits};
+use crate::state;
 
 type SecretMeta = PartialObjectMeta<core::Secret>;
 
 /// Namespaces and ServiceAccounts are small, and there may be tens of thousands.
 const SMALL_OBJECTS_PAGE: u32 = 250;
 
-impl Controller {
-    /// Watches for ever, and works whenever this replica leads and the first lists are complete.
-    pub async fn run(&self) -> Infallible {
-        let secrets_listed = SetOnce::new();
-        let watch = async {
-            match &self.flag_rule {
-                Some(rule) => self.watch_by_name(rule, &secrets_listed).await,
-                None => self.watch_cluster(&secrets_listed).await,
-            }
-        };
-        let work = leader::lead(&self.process, &self.args.lease, async || {
-            secrets_listed.wait().await;
-            self.work().await
-        });
-        tokio::join!(watch, work).0
+pub async fn follow(context: &Context) -> Infallible {
+    let (process, cluster) = (context.process(), context.cluster());
+    if let Some(rule) = &context.args().rule {
+        cluster.narrow(std::slice::from_ref(rule));
+        let inputs = rule.sources.iter().cloned().chain([state::secret_of(rule, &process.namespace).0]);
+        let inputs =
+            inputs.map(|key| Watch::<SecretMeta>::named(process, &key).run(|change| context.reads().hear(&change)));
+        let target = Watch::named(process, &rule.owner.key).run(|change| secret_changed(context, change));
+        return tokio::join!(target, join_all(inputs)).0;
     }
+    let resources = Watch::<Stored>::new(process, &[]);
+    let resources = cluster.resources.follow(resources, |it| Some(it.into()), |update| rule_changed(context, &update));
+    let namespaces = cluster.namespaces.follow(
+        Watch::<PartialObjectMeta<core::Namespace>>::new(process, &[]).page_size(SMALL_OBJECTS_PAGE),
+        |found| {
+            let terminating = found.metadata.deletion_timestamp.is_some();
+            Some(Namespace { traits: Traits::of(found.metadata), terminating })
+        },
+        |update| scope_changed(context, &update.key.name, &update),
+    );
+    let secrets = Watch::new(process, &[]);
+    // The rules say which of these objects are worth keeping.
+    let narrowed = async {
+        tokio::join!(cluster.resources.synced(), cluster.namespaces.synced());
+        narrow(context);
+        tokio::join!(
+            secrets.run(|change| secret_changed(context, change)),
+            cluster.pods.run(async |filter, pods| follow_pods(context, filter, pods).await, || resume(context)),
+            cluster.accounts.run(async |names, all| follow_accounts(context, names, all).await, || resume(context)),
+        )
+    };
+    tokio::join!(resources, namespaces, narrowed).0
+}
 
-    async fn watch_by_name(&self, rule: &Rule, listed: &SetOnce<()>) -> Infallible {
-        self.target_names.borrow_mut().insert(rule.secret.name.clone());
-        let inputs = rule.sources.iter().cloned().chain([self.state_key(rule)]).map(|key| {
-            Watch::<SecretMeta>::named(&self.process, &key).run(|change| {
-                if !matches!(change, Change::ListStarted(_) | Change::Listed(_)) {
-                    self.wake_rules();
-                }
-            })
-        });
-        let target = Watch::named(&self.process, &rule.owner.key).run(|change| self.secret_changed(change, listed));
-        tokio::join!(target, join_all(inputs)).0
-    }
-
-    async fn watch_cluster(&self, listed: &SetOnce<()>) -> Infallible {
-        let resources = Watch::<Stored>::new(&self.process, &[]);
-        let resources =
-            self.resources.follow(resources, |stored| Some(stored.into()), |update| self.rule_changed(&update));
-        let namespaces = Watch::<PartialObjectMeta<core::Namespace>>::new(&self.process, &[]);
-        let namespaces = self.namespaces.follow(
-            namespaces.page_size(SMALL_OBJECTS_PAGE),
-            |found| {
-                let terminating = found.metadata.deletion_timestamp.is_some();
-                Some(Namespace { traits: Traits::of(found.metadata), terminating })
-            },
-            |update| self.scope_changed(&update.key.name, &update),
-        );
-        let secrets = Watch::new(&self.process, &[]);
-        // The rules say which of these objects are worth keeping.
-        let narrowed = async {
-            tokio::join!(self.resources.synced(), self.namespaces.synced());
-            self.narrow();
-            let resume = || self.rollouts().iter().for_each(|rollout| self.fan_out(rollout));
-            tokio::join!(
-                secrets.run(|change| self.secret_changed(change, listed)),
-                self.pods.run(async |filter, cache| self.watch_pods(filter, cache).await, resume),
-                self.accounts.run(async |filter, cache| self.watch_accounts(filter, cache).await, resume),
-            )
-        };
-        tokio::join!(resources, namespaces, narrowed).0
-    }
-
-    fn rule_changed(&self, update: &Update<'_, Resource>) {
-        let name = &update.key.name;
-        if let (Some(old), Some(new)) = (update.old, update.new)
-            && old.rule == new.rule
-            && finalizer::held(&old.stored) == finalizer::held(&new.stored)
-        {
-            return self.wake_report(name);
-        }
-        if self.resources.is_synced() {
-            self.narrow();
-        }
-        self.wake(Job::Rule(name.clone()), true);
-    }
-
-    /// Derives from the rules which Secrets, Pods and ServiceAccounts matter.
-    fn narrow(&self) {
-        let resources = self.resources.in_namespace("");
-        let rules = || resources.iter().filter_map(|(_, resource)| resource.rule.as_ref().ok());
-        *self.target_names.borrow_mut() = rules().map(|rule| rule.secret.name.clone()).collect();
-        let pods = rules().filter_map(|rule| match &rule.places {
-            Places::Selected { pods, .. } if !pods.is_empty() => Some(pods.clone()),
-            _ => None,
-        });
-        self.pods.narrow_to(pods.collect());
-        self.accounts.narrow_to(AccountNames(rules().flat_map(|rule| rule.accounts.0.iter().cloned()).collect()));
-    }
-
-    /// A namespace, or a Pod in it, changed in a way that may change which rules select it.
-    fn scope_changed<T: PartialEq>(&self, namespace: &str, update: &Update<'_, T>) {
-        if update.old == update.new {
-            return;
-        }
-        for rollout in self.rollouts() {
-            self.wake(Job::Copy(Key::new(namespace, &rollout.rule.secret.name)), !update.listed);
+/// Starts a term as the leader from every rule, and forgets at its end what may then go stale.
+pub async fn wake_all(context: &Context) -> Infallible {
+    struct Term<'a>(&'a Context);
+    impl Drop for Term<'_> {
+        fn drop(&mut self) {
+            self.0.memory().take();
+            self.0.cluster().ledger.doubted.take();
         }
     }
-
-    fn secret_changed(&self, change: Change<'_, SecretMeta>, first_list: &SetOnce<()>) {
-        let (secret, exists, listed) = match change {
-            Change::ListStarted(_) => return self.ledger.list_started(),
-            Change::ListDone(_) => {
-                self.ledger.list_done().into_iter().for_each(|key| self.wake(Job::Copy(key), false));
-                // Later lists find it set already.
-                let _ = first_list.set(());
-                return self.wake_rules();
-            }
-            Change::Listed(secret) => (secret, true, true),
-            Change::Applied(secret) => (secret, true, false),
-            Change::Deleted(secret) => (secret, false, false),
-        };
-        let key = Key::of(&secret.metadata);
-        for rule in self.readers.of(&key) {
-            self.wake(Job::Rule(rule.name), true);
-        }
-        let matters = self.target_names.borrow().contains(&key.name)
-            || self.ledger.knows(&key)
-            || Holder::of(&secret.metadata).is_some();
-        if matters && self.ledger.saw(&secret.metadata, exists, listed) {
-            if !self.leading.get() {
-                self.ledger.prune(&key);
-            }
-            self.wake(Job::Copy(key), !listed);
-        }
+    let _term = Term(context);
+    context.cluster().ledger.lines.synced().await;
+    let flagged = context.args().rule.iter().map(|rule| rule.owner.key.clone());
+    for key in context.cluster().resources.keys().into_iter().chain(flagged) {
+        wake(context, Job::Rule(key.name), false);
     }
+    std::future::pending().await
+}
 
-    async fn watch_pods(&self, filter: &[Matcher], cache: &Cache<Vec<usize>>) -> Infallible {
-        if filter.is_empty() {
-            return std::future::pending().await;
+fn wake(context: &Context, job: Job, in_bulk: bool) {
+    if in_bulk { context.reads().queue().add_bulk(job) } else { context.reads().queue().add(job) }
+}
+
+/// Asks for a report soon. The wait batches changes, and grows with what a report has to survey.
+pub fn wake_report(context: &Context, rule: &str) {
+    let wait = Duration::from_micros(250_000 + 500 * context.cluster().ledger.lines.count() as u64);
+    context.reads().queue().add_after(Job::Report(rule.to_owned()), wait);
+}
+
+pub fn wake_targets(context: &Context, rollout: &Rollout) {
+    let failing: Vec<_> = rollout.failing.borrow().keys().cloned().collect();
+    targets::all(&observe(context), &rollout.rule).chain(failing).for_each(|job| wake(context, job, true));
+    wake_report(context, rollout.rule.name());
+}
+
+pub fn wake_accounts_in(context: &Context, namespace: &str) {
+    let observed = observe(context);
+    observed
+        .cluster
+        .accounts
+        .keys_in(Some(namespace))
+        .iter()
+        .for_each(|key| wake_account(context, &observed, key, false));
+}
+
+/// An account that has become right needs a pass too, if it is filed as failing.
+fn wake_account(context: &Context, observed: &Observed<'_>, key: &Key, in_bulk: bool) {
+    let job = Job::Account(key.clone());
+    if observed.rollouts.iter().any(|it| it.has_failed(&job)) || targets::account(observed, key).is_some() {
+        wake(context, job, in_bulk);
+    }
+}
+
+/// A list is complete, and may tell what no rollout could know.
+fn resume(context: &Context) {
+    observe(context).rollouts.iter().for_each(|rollout| wake_targets(context, rollout));
+}
+
+fn narrow(context: &Context) {
+    context.cluster().narrow(&context.cluster().resources.select(None, |_, resource| resource.rule.clone().ok()));
+}
+
+fn rule_changed(context: &Context, update: &Update<'_, Resource>) {
+    if let (Some(old), Some(new)) = (update.old, update.new)
+        && old.rule == new.rule
+        && finalizer::held(&old.stored) == finalizer::held(&new.stored)
+    {
+        return wake_report(context, &update.key.name);
+    }
+    narrow(context);
+    wake(context, Job::Rule(update.key.name.clone()), false);
+}
+
+/// A namespace, or a Pod in it, changed in a way that may change which rules select it.
+fn scope_changed<T: PartialEq>(context: &Context, namespace: &str, update: &Update<'_, T>) {
+    for rollout in observe(context).rollouts.iter().filter(|_| update.old != update.new) {
+        wake(context, Job::Copy(Key::new(namespace, &rollout.rule.secret.name)), update.listed);
+    }
+}
+
+fn secret_changed(context: &Context, change: Change<'_, SecretMeta>) {
+    let list_is_done = matches!(change, Change::ListDone(_));
+    context.reads().hear(&change);
+    context.cluster().ledger.take_in(change, |key, listed| {
+        // Before its first rollout, a term has no use for a pass over a copy.
+        if !context.memory().borrow().is_empty() {
+            wake(context, Job::Copy(key.clone()), listed);
         }
-        let keep = |pod: PartialObjectMeta<core::Pod>| {
-            let traits = Traits::of(pod.metadata);
-            let matched: Vec<_> = (0..filter.len()).filter(|&index| filter[index].matches(&traits)).collect();
-            (!matched.is_empty()).then_some(matched)
-        };
-        let watch = Watch::new(&self.process, &[]);
-        cache.follow(watch, keep, |update| self.scope_changed(&update.key.namespace, &update)).await
+    });
+    if list_is_done {
+        resume(context);
     }
+}
 
-    /// It runs even if no rule names an account, since references may be left to remove.
-    async fn watch_accounts(&self, names: &AccountNames, cache: &Cache<Account>) -> Infallible {
-        let keep = |found: core::ServiceAccount| {
-            let account = Account::of(&found);
-            (names.include(found.metadata.name.as_deref()?) || !account.added.is_empty()).then_some(account)
-        };
-        let changed = |update: Update<'_, Account>| {
-            if cache.is_synced() {
-                self.wake(Job::Account(update.key.clone()), !update.listed);
-            }
-        };
-        cache.follow(Watch::new(&self.process, &[]).page_size(SMALL_OBJECTS_PAGE), keep, changed).await
+async fn follow_pods(context: &Context, filter: &[Matcher], pods: &Mirror<Vec<usize>>) -> Infallible {
+    if filter.is_empty() {
+        return std::future::pending().await;
     }
+    let keep = |pod: PartialObjectMeta<core::Pod>| {
+        let traits = Traits::of(pod.metadata);
+        let matched: Vec<_> = (0..filter.len()).filter(|&index| filter[index].matches(&traits)).collect();
+        (!matched.is_empty()).then_some(matched)
+    };
+    let watch = Watch::new(context.process(), &[]);
+    pods.follow(watch, keep, |update| scope_changed(context, &update.key.namespace, &update)).await
+}
+
+/// It runs even if no rule names an account, since references may be left to remove.
+async fn follow_accounts(context: &Context, names: &AccountNames, accounts: &Mirror<Account>) -> Infallible {
+    let keep = |found: core::ServiceAccount| {
+        let account = Account::of(&found);
+        (names.include(found.metadata.name.as_deref()?) || !account.added.is_empty()).then_some(account)
+    };
+    let changed = |update: Update<'_, Account>| wake_account(context, &observe(context), update.key, update.listed);
+    accounts.follow(Watch::new(context.process(), &[]).page_size(SMALL_OBJECTS_PAGE), keep, changed).await
 }

@@ -1,76 +1,99 @@
-//! The passes: read, plan, write. There is a module for each kind of [`Job`].
+//! The passes: observe, plan, apply, report.
 
-mod accounts;
-mod copy;
-mod report;
 mod rule;
-mod sources;
-mod tokens;
 
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::rc::Rc;
+use std::time::Duration;
 
+use common::secret::Written;
 use common::{Key, Outcome};
-use tokio::time::Instant;
 
-use crate::api::Status;
-use crate::controller::{Controller, Job, Rollout};
-use crate::state::State;
-use crate::status::Findings;
+use crate::apply::apply;
+use crate::context::Context;
+use crate::job::Job;
+use crate::memory::Rollout;
+use crate::observe::{self, observe};
+use crate::plan::{Step, copy, targets};
+use crate::report::{self, file};
+use crate::watches;
 
-/// What this leader knows of one rule. The next leader starts again from the state Secret.
-#[derive(Default)]
-pub struct Run {
-    /// `None` until the sources have been read, and while the spec is invalid.
-    rollout: RefCell<Option<Rc<Rollout>>>,
-    /// `None` until the state Secret has been read, or a source has resolved.
-    state: RefCell<Option<State>>,
-    findings: RefCell<Option<Findings>>,
-    /// ECR calls that are under way or have failed, by source.
-    efforts: RefCell<BTreeMap<Key, tokens::Effort>>,
-    failures: Cell<u32>,
-    /// The status last written, with the resourceVersion that resulted.
-    reported: RefCell<Option<(u64, Status)>>,
-    /// When the clean-up of a deleted rule was done.
-    ended: Cell<Option<Instant>>,
-}
+/// How soon to look again at a namespace that is being deleted, in case it is not watched.
+const TERMINATING_RECHECK: Duration = Duration::from_secs(10);
 
-impl Run {
-    pub fn rollout(&self) -> Option<Rc<Rollout>> {
-        self.rollout.borrow().clone()
+pub async fn reconcile(context: &Context, job: Job) -> Outcome {
+    match &job {
+        // The end of the first list brings a pass over everything.
+        _ if !context.cluster().ledger.lines.is_synced() => Ok(None),
+        // Boxed, or each pass over a copy would take as much memory as these.
+        Job::Rule(name) => Box::pin(rule::reconcile(context, name)).await,
+        Job::Report(name) => Box::pin(report::report(context, name)).await,
+        Job::Copy(key) => copy(context, &job, key).await,
+        Job::Account(key) => account(context, &job, key).await,
     }
 }
 
-/// Forgets what may go stale while another replica leads.
-struct Term<'a>(&'a Controller);
+/// A new copy costs one create, and a changed one a patch.
+async fn copy(context: &Context, job: &Job, key: &Key) -> Outcome {
+    let roles = copy::roles(&observe(context), key);
+    roles.bystanders.iter().for_each(|(rollout, problem)| file(context, rollout, job, problem.as_ref()));
+    let mut rollouts = roles.leaver.iter().chain(&roles.claimants);
+    let Some(first) = rollouts.next() else {
+        context.cluster().ledger.doubted.borrow_mut().remove(key);
+        context.outputs().forget(key);
+        watches::wake_accounts_in(context, &key.namespace);
+        return Ok(None);
+    };
+    let is_leaving = roles.leaver.is_some();
+    let outcome = if is_leaving { release(context, first, key).await } else { deliver(context, first, key).await };
+    file(context, first, job, outcome.as_ref().err());
+    // The watch's report of a release brings the next pass, which serves the others.
+    if !is_leaving || outcome.as_ref().is_err_and(|problem| !problem.is_stale()) {
+        rollouts.for_each(|rollout| file(context, rollout, job, Some(&copy::is_taken(key, &first.rule))));
+    }
+    watches::wake_accounts_in(context, &key.namespace);
+    outcome
+}
 
-impl Drop for Term<'_> {
-    fn drop(&mut self) {
-        self.0.leading.set(false);
-        for name in self.0.runs.take().into_keys() {
-            self.0.readers.set(&Key::new("", name), Vec::new());
+async fn deliver(context: &Context, rollout: &Rollout, key: &Key) -> Outcome {
+    let ledger = &context.cluster().ledger;
+    let Some(content) = rollout.content.as_ref().filter(|content| !ledger.is_current(key, content)) else {
+        return Ok(None);
+    };
+    let found = observe::copy(context, key).await?;
+    let written = apply(context, copy::deliver(rollout, content, key, found.as_ref())?).await;
+    match written.inspect_err(|_| ledger.doubted.borrow_mut().extend([key.clone()]))? {
+        Written::Saved(secret) => {
+            rollout.wrote.set(true);
+            ledger.settle(&secret, content);
         }
+        Written::Unchanged => found.iter().for_each(|secret| ledger.settle(secret, content)),
+        Written::NamespaceTerminating | Written::Deleted => return Ok(Some(TERMINATING_RECHECK)),
     }
+    Ok(None)
 }
 
-impl Controller {
-    /// Works until it is dropped.
-    pub async fn work(&self) -> Infallible {
-        let _term = Term(self);
-        self.leading.set(true);
-        self.wake_rules();
-        self.queue.run(&self.process.metrics, |job| self.pass(job)).await
+async fn release(context: &Context, rollout: &Rollout, key: &Key) -> Outcome {
+    let Some(found) = observe::secret(context, key).await? else { return Ok(None) };
+    let step = Step::Release(key.clone(), copy::release(&rollout.rule, rollout.complete, &found)?);
+    if !matches!(apply(context, step).await?, Written::Unchanged) {
+        tracing::info!(secret = %key, rule = rollout.rule.name(), "took back a copy");
+        rollout.wrote.set(true);
     }
+    Ok(None)
+}
 
-    async fn pass(&self, job: Job) -> Outcome {
-        match &job {
-            // Boxed, or each pass over a copy would take as much memory as these.
-            Job::Rule(name) => Box::pin(self.rule_pass(name)).await,
-            Job::Copy(key) => self.copy_pass(key).await,
-            Job::Account(key) => self.account_pass(key).await,
-            Job::Report(name) => Box::pin(self.report_pass(name)).await,
-        }
+/// It works from the mirror, so an edit costs one write.
+async fn account(context: &Context, job: &Job, key: &Key) -> Outcome {
+    let observed = observe(context);
+    let edit = targets::account(&observed, key);
+    let concerns = |rollout: &&Rc<Rollout>| edit.as_ref().is_some_and(|edit| edit.concerns(rollout.rule.name()));
+    let (concerned, others): (Vec<_>, Vec<_>) = observed.rollouts.iter().partition(concerns);
+    others.into_iter().for_each(|rollout| file(context, rollout, job, None));
+    let Some(edit) = edit else { return Ok(None) };
+    let result = apply(context, Step::Link(key.clone(), edit)).await;
+    for rollout in concerned {
+        rollout.wrote.set(rollout.wrote.get() || result.is_ok());
+        file(context, rollout, job, result.as_ref().err());
     }
+    result.map(|_| None)
 }

@@ -24,8 +24,10 @@ pub const SECRET_TYPE: &str = "banzaicloud.io/aws-ecr-login-config";
 /// The shortest session that STS grants. It is needed for one call.
 const ROLE_SESSION: Duration = Duration::from_secs(15 * 60);
 
-/// Asks for a token, and returns its entry and its expiry.
-pub async fn issue(http: &Http, source: &Key, login: &Login) -> Result<(Entry, Timestamp), Problem> {
+/// A token's entry and its expiry.
+pub type Issued = Result<(Entry, Timestamp), Problem>;
+
+pub async fn issue(http: &Http, source: &Key, login: &Login) -> Issued {
     let config = configuration(http, login).await;
     let role = if login.role_arn.is_some() { "sts:AssumeRole, " } else { "" };
     let attempt = |actions| format!("get an ECR token for Secret {source} ({role}{actions})");

@@ -151,7 +151,7 @@ mod tests {
 
     fn login(changes: &[(&str, &str)]) -> Result<Login, String> {
         let base = [("region", "eu-west-1"), ("accountID", "012345678901")];
-        Login::parse(&secret(crate::ecr::SECRET_TYPE, &[&base, changes].concat()))
+        Login::parse(&secret(crate::issuer::SECRET_TYPE, &[&base, changes].concat()))
     }
 
     #[test]

@@ -1,60 +1,58 @@
-//! Pure decisions about one copy: whose it is, and what it should become.
+//! Decisions about one copy: which rule has its turn there, and what the Secret should become.
 
-use common::secret::{self, Claim, Data, Mark, Origin, Owner, Wanted};
+use std::rc::Rc;
+
+use common::secret::{self, Claim, Mark, Wanted};
 use common::{Key, Problem};
-use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use k8s_openapi::jiff::Timestamp;
 
-use crate::api::{KIND, Template};
-use crate::docker::{SECRET_KEY, SECRET_TYPE};
+use super::{Observed, Step};
+use crate::api::KIND;
+use crate::content::{Content, Holder, IMPS_LABEL};
+use crate::job::Job;
+use crate::memory::Rollout;
 use crate::rule::Rule;
 
-const IMPS_LABEL: &str = "images.banzaicloud.io/owner-uid";
 /// imps keeps the whole Secret in this annotation, credentials included.
 const IMPS_ANNOTATION: &str = "banzaicloud.com/last-applied";
 
-/// What every copy of a rule holds. It has no `Debug`.
-#[derive(Clone, PartialEq)]
-pub struct Content {
-    pub owner: Owner,
-    pub template: Template,
-    pub json: String,
-    /// When the first of its tokens expires.
-    pub expires: Option<Timestamp>,
+/// How the rules stand to one Secret.
+#[derive(Default)]
+pub struct Roles {
+    /// The rule that holds it, and has to give it up before anything else happens.
+    pub leaver: Option<Rc<Rollout>>,
+    /// The rules that want it. The first gets it.
+    pub claimants: Vec<Rc<Rollout>>,
+    /// The other rules that it concerns, each with its problem.
+    pub bystanders: Vec<(Rc<Rollout>, Option<Problem>)>,
 }
 
-/// Whose copy a Secret is, going by its metadata.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Holder {
-    Marked(Owner),
-    /// imps made it, for the resource with this UID or name, and it has yet to be taken over.
-    Imps {
-        uid: Option<String>,
-        name: Option<String>,
-    },
+pub fn roles(Observed { cluster, rollouts }: &Observed<'_>, key: &Key) -> Roles {
+    let (mut roles, job) = (Roles::default(), Job::Copy(key.clone()));
+    for rollout in rollouts {
+        let rule = &rollout.rule;
+        let wants = rule.secret.name == key.name && cluster.serves(rule, &key.namespace);
+        if wants && rule.sources.contains(key) {
+            let message = format!("Secret {key} is one of the rule's sources; rename it, or leave its namespace out");
+            roles.bystanders.push((rollout.clone(), Some(Problem::await_edit("Conflict", message))));
+        } else if wants {
+            roles.claimants.push(rollout.clone());
+        } else if cluster.ledger.is_held_by(key, rule) && cluster.disowns(rule, key) {
+            roles.leaver = Some(rollout.clone());
+        } else if rule.secret.name == key.name || rollout.has_failed(&job) {
+            roles.bystanders.push((rollout.clone(), None));
+        }
+    }
+    // The rule that has the Secret keeps it; a free name goes to the oldest that can fill it.
+    roles.claimants.sort_by_key(|rollout| {
+        (!cluster.ledger.is_held_by(key, &rollout.rule), rollout.content.is_none(), rollout.rule.created.clone())
+    });
+    roles
 }
 
-impl Holder {
-    pub fn of(metadata: &ObjectMeta) -> Option<Self> {
-        if let Some(mark) = Mark::of(metadata) {
-            return [KIND, crate::NAME].contains(&mark.owner.kind.as_str()).then_some(Self::Marked(mark.owner));
-        }
-        let uid = metadata.labels.as_ref().and_then(|labels| labels.get(IMPS_LABEL)).cloned();
-        let mut references = metadata.owner_references.iter().flatten();
-        let name = references.find(|reference| reference.kind == KIND).map(|reference| reference.name.clone());
-        (uid.is_some() || name.is_some()).then_some(Self::Imps { uid, name })
-    }
-
-    pub fn is(&self, rule: &Rule) -> bool {
-        match self {
-            Self::Marked(owner) => *owner == rule.owner,
-            Self::Imps { uid, name } => {
-                rule.uid.is_some() && (*uid == rule.uid || name.as_deref() == Some(rule.name()))
-            }
-        }
-    }
+/// The step that gives the Secret `key` the content of a rollout.
+pub fn deliver(rollout: &Rollout, content: &Content, key: &Key, found: Option<&Secret>) -> Result<Step, Problem> {
+    Step::keep(wanted(&rollout.rule, content, rollout.complete, key, found)?, found)
 }
 
 /// Whether imps made `secret` for `rule`. Its refresher left only the annotation on its target.
@@ -67,45 +65,9 @@ fn is_inherited(rule: &Rule, secret: &Secret) -> bool {
     }
 }
 
-impl Content {
-    fn wanted(&self, key: &Key, claim: Claim) -> Wanted {
-        let data = Data::from([(SECRET_KEY.to_owned(), self.json.clone().into_bytes())]);
-        let mut wanted = Wanted::new(key.clone(), self.owner.clone(), claim, data);
-        wanted.type_ = Some(SECRET_TYPE.to_owned());
-        wanted.labels = self.template.labels.clone();
-        wanted.annotations = self.template.annotations.clone();
-        wanted
-    }
-
-    /// The rule's own parts of a copy that held this content at `version`. A merge patch leaves
-    /// the other parts alone, so this is all that planning one needs, and it saves a read.
-    pub fn recall(&self, key: &Key, version: u64, origin: Origin) -> Secret {
-        let Template { mut labels, mut annotations, .. } = self.template.clone();
-        let parts = secret::Parts {
-            keys: [SECRET_KEY.to_owned()].into(),
-            labels: labels.keys().cloned().collect(),
-            annotations: annotations.keys().cloned().collect(),
-        };
-        Mark { owner: self.owner.clone(), origin, parts }.stamp(&mut labels, &mut annotations);
-        Secret {
-            metadata: ObjectMeta {
-                namespace: Some(key.namespace.clone()),
-                name: Some(key.name.clone()),
-                resource_version: Some(version.to_string()),
-                labels: Some(labels),
-                annotations: Some(annotations),
-                ..ObjectMeta::default()
-            },
-            data: Some([(SECRET_KEY.to_owned(), ByteString(self.json.clone().into_bytes()))].into()),
-            type_: Some(SECRET_TYPE.to_owned()),
-            ..Secret::default()
-        }
-    }
-}
-
 /// What `rule` wants of the Secret `key`. `complete` says whether every source has resolved once:
 /// until then a copy made by imps may hold entries that `content` lacks.
-pub fn wanted(
+fn wanted(
     rule: &Rule,
     content: &Content,
     complete: bool,
@@ -141,11 +103,6 @@ pub fn release(rule: &Rule, complete: bool, observed: &Secret) -> Result<secret:
     }
 }
 
-pub fn is_a_source(key: &Key) -> Problem {
-    let message = format!("Secret {key} is one of the rule's sources; rename it, or leave its namespace out");
-    Problem::await_edit("Conflict", message)
-}
-
 pub fn is_taken(key: &Key, by: &Rule) -> Problem {
     let message = format!("Secret {key} belongs to {KIND} {}; choose another name, or remove that rule", by.name());
     Problem::await_edit("Conflict", message)
@@ -157,6 +114,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::docker::{SECRET_KEY, SECRET_TYPE};
     use crate::rule::tests::rule;
 
     fn key() -> Key {
@@ -185,7 +143,7 @@ mod tests {
         let Ok(Step::Create { secret: mut read, .. }) = step(&old_rule, &old, true, None) else { panic!() };
         read.metadata.resource_version = Some("7".into());
         read.metadata.labels.get_or_insert_default().insert("foreign".into(), "x".into());
-        let recalled = old.recall(&key(), 7, Origin::Created);
+        let recalled = old.recall(&key(), 7).unwrap();
         assert!(step(&old_rule, &old, true, Some(&recalled)) == Ok(Step::Nothing));
         let Ok(Step::Patch(patch)) = step(&new_rule, &new, true, Some(&recalled)) else { panic!() };
         assert_eq!(patch["metadata"]["labels"], json!({"team": null, "tier": "b"}));

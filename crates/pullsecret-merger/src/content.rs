@@ -1,0 +1,76 @@
+//! What a copy holds, and whose it is.
+
+use common::Key;
+use common::secret::{self, Claim, Data, Mark, Owner, Wanted};
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::jiff::Timestamp;
+
+use crate::api::{KIND, Template};
+use crate::docker::{SECRET_KEY, SECRET_TYPE};
+use crate::rule::Rule;
+
+pub const IMPS_LABEL: &str = "images.banzaicloud.io/owner-uid";
+
+/// What every copy of a rule holds. It has no `Debug`.
+#[derive(Clone, PartialEq)]
+pub struct Content {
+    pub owner: Owner,
+    pub template: Template,
+    pub json: String,
+    /// When the first of its tokens expires.
+    pub expires: Option<Timestamp>,
+}
+
+/// Whose copy a Secret is, going by its metadata.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Holder {
+    Marked(Owner),
+    /// imps made it, for the resource with this UID or name, and it has yet to be taken over.
+    Imps {
+        uid: Option<String>,
+        name: Option<String>,
+    },
+}
+
+impl Holder {
+    pub fn of(metadata: &ObjectMeta) -> Option<Self> {
+        if let Some(mark) = Mark::of(metadata) {
+            return [KIND, crate::NAME].contains(&mark.owner.kind.as_str()).then_some(Self::Marked(mark.owner));
+        }
+        let uid = metadata.labels.as_ref().and_then(|labels| labels.get(IMPS_LABEL)).cloned();
+        let mut references = metadata.owner_references.iter().flatten();
+        let name = references.find(|reference| reference.kind == KIND).map(|reference| reference.name.clone());
+        (uid.is_some() || name.is_some()).then_some(Self::Imps { uid, name })
+    }
+
+    pub fn is(&self, rule: &Rule) -> bool {
+        match self {
+            Self::Marked(owner) => *owner == rule.owner,
+            Self::Imps { uid, name } => {
+                rule.uid.is_some() && (*uid == rule.uid || name.as_deref() == Some(rule.name()))
+            }
+        }
+    }
+}
+
+impl Content {
+    pub fn wanted(&self, key: &Key, claim: Claim) -> Wanted {
+        let data = Data::from([(SECRET_KEY.to_owned(), self.json.clone().into_bytes())]);
+        let mut wanted = Wanted::new(key.clone(), self.owner.clone(), claim, data);
+        wanted.type_ = Some(SECRET_TYPE.to_owned());
+        wanted.labels = self.template.labels.clone();
+        wanted.annotations = self.template.annotations.clone();
+        wanted
+    }
+
+    /// The rule's own parts of a copy that it created, and that held this content at `version`. A merge
+    /// patch leaves the other parts alone, so this is all that planning one needs, and it saves a read.
+    pub fn recall(&self, key: &Key, version: u64) -> Option<Secret> {
+        let Ok(secret::Step::Create { mut secret, .. }) = secret::plan(&self.wanted(key, Claim::Usual), None) else {
+            return None;
+        };
+        secret.metadata.resource_version = Some(version.to_string());
+        Some(*secret)
+    }
+}

@@ -1,0 +1,64 @@
+//! What the watches and the passes share. Everything runs on one thread; no borrow is held across an await.
+
+use common::Process;
+use common::http::Http;
+use common::queue::Queue;
+use common::reads::Reads;
+use common::report::Reporter;
+use common::secret::Outputs;
+
+use crate::args::Args;
+use crate::cluster::Cluster;
+use crate::job::Job;
+use crate::memory::Memory;
+
+pub struct Context {
+    process: Process,
+    args: Args,
+    http: Http,
+    reads: Reads<Job>,
+    reporter: Reporter,
+    outputs: Outputs,
+    cluster: Cluster,
+    memory: Memory,
+}
+
+impl Context {
+    pub fn new(process: Process, args: Args) -> anyhow::Result<Self> {
+        let (http, reporter) = (Http::new(&process, &args.outbound)?, Reporter::new(&process));
+        let (outputs, cluster, memory) = Default::default();
+        Ok(Self { process, args, http, reads: Reads::new(Queue::default()), reporter, outputs, cluster, memory })
+    }
+
+    pub fn process(&self) -> &Process {
+        &self.process
+    }
+
+    pub fn args(&self) -> &Args {
+        &self.args
+    }
+
+    pub fn http(&self) -> &Http {
+        &self.http
+    }
+
+    pub fn reads(&self) -> &Reads<Job> {
+        &self.reads
+    }
+
+    pub fn reporter(&self) -> &Reporter {
+        &self.reporter
+    }
+
+    pub fn outputs(&self) -> &Outputs {
+        &self.outputs
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+}

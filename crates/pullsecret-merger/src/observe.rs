@@ -1,0 +1,88 @@
+//! The reads. Sources are read all at once, and those that a rule may not use are refused.
+
+use std::collections::BTreeMap;
+
+use common::{Key, Problem, Remedy, secret, text};
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::Secret;
+
+use crate::api::KIND;
+use crate::content::Holder;
+use crate::context::Context;
+use crate::job::Job;
+use crate::plan::Observed;
+use crate::plan::rule::Inputs;
+use crate::rule::Rule;
+use crate::source::{self, Source};
+use crate::state::{self, Reading, STATE_KEY, State};
+
+/// What the mirrors and the rollouts say. It takes no request.
+pub fn observe(context: &Context) -> Observed<'_> {
+    let rollouts = context.memory().borrow().values().filter_map(|run| run.rollout()).collect();
+    Observed { cluster: context.cluster(), rollouts }
+}
+
+/// A copy. It is read only if the ledger cannot vouch for it: after a restart, or someone else's edit.
+pub async fn copy(context: &Context, key: &Key) -> Result<Option<Secret>, Problem> {
+    match context.cluster().ledger.recall(key) {
+        Some(recalled) => Ok(recalled),
+        None => secret(context, key).await,
+    }
+}
+
+pub async fn secret(context: &Context, key: &Key) -> Result<Option<Secret>, Problem> {
+    secret::get(&context.process().client, key).await
+}
+
+/// The inputs of `rule`. The state that is `remembered` counts for more than the saved one.
+pub async fn inputs(context: &Context, rule: &Rule, remembered: Option<State>) -> Result<Inputs, Problem> {
+    let (job, process) = (Job::Rule(rule.name().to_owned()), context.process());
+    let saved = context.reads().secret(&process.client, &job, &state::secret_of(rule, &process.namespace).0).await;
+    let old = match remembered {
+        Some(state) => Some(state),
+        None => saved.as_ref().map_err(Problem::clone)?.as_ref().and_then(load),
+    };
+    let mut inputs = Inputs { saved, old, readings: BTreeMap::new(), logins: BTreeMap::new() };
+    for (key, found) in
+        join_all(rule.sources.iter().map(async |key| (key.clone(), source(context, &job, key).await))).await
+    {
+        match found {
+            Ok(Source::Ecr(login)) => drop(inputs.logins.insert(key, login)),
+            Ok(Source::Static(config)) => drop(inputs.readings.insert(key, Reading::Good(config, None))),
+            Err(reading) => drop(inputs.readings.insert(key, reading)),
+        }
+    }
+    Ok(inputs)
+}
+
+fn load(saved: &Secret) -> Option<State> {
+    let state = serde_json::from_slice(secret::value(saved, STATE_KEY)?);
+    let key = Key::of(&saved.metadata);
+    state
+        .inspect_err(|error| tracing::warn!("state Secret {key} holds {}; starting afresh", text::json_error(error)))
+        .ok()
+}
+
+async fn source(context: &Context, job: &Job, key: &Key) -> Result<Source, Reading> {
+    let refused =
+        |cause: &str| Err(Reading::Refused(Problem::await_edit("SourceNotAllowed", format!("Secret {key} {cause}"))));
+    key.check().map_err(Reading::Refused)?;
+    if !context.args().allows_source(key) {
+        return refused("is outside every --source-namespace; move it, or allow its namespace");
+    }
+    // A read has no precondition that could go stale, so a 409 from a proxy is a failure like any other.
+    let unhurried = |problem: Problem| if problem.is_stale() { problem.with_remedy(Remedy::Retry) } else { problem };
+    let found = context.reads().secret(&context.process().client, job, key).await;
+    let secret = found.map_err(|problem| Reading::Unreadable(unhurried(problem)))?.ok_or(Reading::Missing)?;
+    if matches!(Holder::of(&secret.metadata), Some(Holder::Marked(owner)) if owner.kind == KIND) {
+        return refused("is a copy, which its namespace's users can edit; name that rule's sources instead");
+    }
+    match source::parse(&secret) {
+        Ok(Source::Ecr(login)) if login.keys.is_none() && key.namespace != *context.process().namespace => refused(
+            "has no keys, and the controller lends its own AWS identity only to sources in its own namespace; \
+             add accessKeyID and secretKey, or move it there",
+        ),
+        Ok(source) => Ok(source),
+        Err(cause) => Err(Reading::Unusable(Problem::await_edit("InvalidSource", format!("Secret {key} {cause}")))),
+    }
+}

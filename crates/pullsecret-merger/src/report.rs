@@ -1,0 +1,117 @@
+//! The one exit that turns how a rule is doing into its status, Events and metrics.
+//!
+//! The passes over a rule and its targets file what they found, and a pass of its own reports it.
+//! Nothing is said about a rollout until every target has had its pass. So a rollout costs one
+//! status write, `Ready` means that the copies are in place, and a restart writes nothing.
+
+use common::{Key, Outcome, Problem, Problems, event, key, retry, text};
+use k8s_openapi::jiff::Timestamp;
+use kube::Resource;
+use serde::Deserialize;
+
+use crate::api::Status;
+use crate::context::Context;
+use crate::job::Job;
+use crate::memory::{Rollout, Run};
+use crate::observe::observe;
+use crate::plan::targets;
+use crate::rule::Rule;
+use crate::status::{self, Findings};
+use crate::watches::wake_report;
+
+/// Files how a target's pass went for one rule.
+pub fn file(context: &Context, rollout: &Rollout, job: &Job, problem: Option<&Problem>) {
+    match problem {
+        Some(problem) if problem.is_stale() => return,
+        Some(problem) => drop(rollout.failing.borrow_mut().insert(job.clone(), problem.clone())),
+        None => drop(rollout.failing.borrow_mut().remove(job)),
+    }
+    wake_report(context, rollout.rule.name());
+}
+
+/// Files a problem that kept a pass from reading the sources.
+pub fn halt(context: &Context, run: &Run, name: &str, generation: Option<i64>, problem: &Problem) {
+    if !problem.is_stale() {
+        run.findings.replace(Some(Findings { generation, problem: Some(problem.clone()), ..Findings::default() }));
+        wake_report(context, name);
+    }
+}
+
+/// Files what a pass found of the sources. The next comes at the earliest of `next_change`, a retry
+/// and the periodic read.
+pub async fn sources(
+    context: &Context,
+    run: &Run,
+    rule: &Rule,
+    findings: Findings,
+    next_change: Option<Timestamp>,
+    state_changed: bool,
+) -> Outcome {
+    let (job, note, mut problems) = (Job::Rule(rule.name().to_owned()), findings.left_out(), Problems::default());
+    problems.extend(findings.problems().cloned());
+    problems.wake_in(next_change.map(|time| retry::until(time, Timestamp::now())));
+    problems.wake_in(Some(context.args().periodic_reconcile_interval).filter(|interval| !interval.is_zero()));
+    let before = run.findings.replace(Some(findings)).map(|old| old.left_out());
+    wake_report(context, rule.name());
+    let merged = status::merged(note.as_deref());
+    if !merged.holds && before.as_ref() != Some(&note) {
+        tracing::warn!(object = %job, reason = merged.reason, "{}", merged.message);
+        // A rule by flags has no status for this, so it gets an Event, unless a restart merely found it again.
+        if context.args().rule.is_some() && (state_changed || before.is_some()) {
+            event::publish(context.process(), event::secret_reference(&rule.owner.key, None), merged).await;
+        }
+    }
+    let all = problems.all().iter().map(|problem| problem.message.as_str()).collect::<Vec<_>>().join(". ");
+    let message = text::cut(&all, 4096).into_owned();
+    problems.finish(context.reads().queue(), &job).map_err(|problem| Problem { message, ..problem })
+}
+
+pub async fn report(context: &Context, name: &str) -> Outcome {
+    let Some(run) = context.memory().borrow().get(name).cloned() else { return Ok(None) };
+    let Some(findings) = run.findings.borrow().clone() else { return Ok(None) };
+    let rollout = run.rollout();
+    let survey = rollout.as_ref().map(|rollout| targets::survey(&observe(context), rollout));
+    if let Some((rollout, survey)) = rollout.as_ref().zip(survey.as_ref()) {
+        if rollout.rule.is_retired() && survey.failing_count == 0 {
+            if survey.is_clear() && run.ended.get().is_none() {
+                context.reads().queue().add(Job::Rule(name.to_owned()));
+            }
+            return Ok(None);
+        }
+        // Once a rollout has finished, a steady trickle of new namespaces must not silence it.
+        if survey.pending && !rollout.finished.get() {
+            return Ok(None);
+        }
+        rollout.finished.set(true);
+    }
+    let (survey, reporter) = (survey.as_ref(), context.reporter());
+    if let Some(rule) = &context.args().rule {
+        let verdict = status::verdict(&findings, survey, survey.and_then(|survey| survey.expires));
+        reporter.measure(&rule.owner.key, &verdict);
+        reporter.announce_secret(event::secret_reference(&rule.owner.key, None), &verdict).await;
+        return Ok(None);
+    }
+    let Some(resource) = context.cluster().resources.get(&Key::new("", name)) else { return Ok(None) };
+    let stored = &resource.stored;
+    // Under imps' own CRD the new fields are dropped, and comparing with the stored form would never end.
+    let written = run.reported.borrow().clone().filter(|(version, _)| *version >= key::version(&stored.metadata));
+    let old = written.map_or_else(|| Status::deserialize(&stored.status).unwrap_or_default(), |(_, status)| status);
+    let expires = survey.map_or(old.expires_at.as_ref().map(|time| time.0), |survey| survey.expires);
+    let verdict = status::verdict(&findings, survey, expires);
+    reporter.measure(&Key::new("", name), &verdict);
+    let (new, merged_changed) = status::build(&old, verdict.finding(), &findings, survey, Timestamp::now());
+    if new != old {
+        let stored = common::status::write(&context.process().client, stored, &new).await?;
+        if stored.status.get("conditions").is_none() {
+            tracing::warn!("the ImagePullSecret CRD is imps' and drops conditions; install the one from the chart");
+        }
+        run.reported.replace(Some((key::version(&stored.metadata), new)));
+        context.cluster().remember(stored);
+    }
+    rollout.iter().for_each(|rollout| rollout.wrote.set(false));
+    reporter.announce(stored.object_ref(&()), &verdict, &old.conditions).await;
+    if merged_changed {
+        event::publish(context.process(), stored.object_ref(&()), status::merged(findings.left_out().as_deref())).await;
+    }
+    Ok(None)
+}
