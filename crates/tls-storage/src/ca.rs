@@ -5,7 +5,7 @@ use rcgen::{
     KeyPair, KeyUsagePurpose, SanType, SigningKey,
 };
 use time::OffsetDateTime;
-use x509_parser::prelude::{ParsedExtension, parse_x509_certificate};
+use x509_parser::prelude::ParsedExtension;
 
 use crate::cert::{Cert, Time};
 use crate::name::{Name, Names};
@@ -101,31 +101,17 @@ fn alternative_name(name: &Name) -> Option<SanType> {
 /// `draft` signed again with `name`, byte for byte, as its issuer. rcgen keeps one value per attribute,
 /// so it cannot spell a name such as `DC=com, DC=example`, and clients would not find that CA.
 fn with_issuer_name(draft: &[u8], name: &[u8], key: &KeyPair) -> Option<Vec<u8>> {
-    const SEQUENCE: u8 = 0x30;
-    const BIT_STRING: u8 = 0x03;
-    let (_, x509) = parse_x509_certificate(draft).ok()?;
-    let (signed, placeholder) = (x509.tbs_certificate.as_ref(), x509.issuer.as_raw());
-    let fields = content(signed)?;
-    let at = fields.windows(placeholder.len()).position(|window| window == placeholder)?;
-    let body = element(SEQUENCE, &[&fields[..at], name, &fields[at + placeholder.len()..]]);
-    let rest = content(draft)?.get(signed.len()..)?;
-    let algorithm = rest.get(..2 + usize::from(*rest.get(1)?))?;
-    let signature = element(BIT_STRING, &[&[0], &key.sign(&body).ok()?]);
-    Some(element(SEQUENCE, &[&body, algorithm, &signature]))
-}
-
-/// What follows the tag and length of a DER element.
-fn content(element: &[u8]) -> Option<&[u8]> {
-    element.get(2 + usize::from(element.get(1)?.saturating_sub(0x80))..)
-}
-
-fn element(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
-    let content = parts.concat();
-    let digits: Vec<u8> = content.len().to_be_bytes().into_iter().skip_while(|digit| *digit == 0).collect();
-    match digits[..] {
-        [short @ ..0x80] => [&[tag, short], &content[..]].concat(),
-        _ => [&[tag, 0x80 | digits.len() as u8], &digits[..], &content[..]].concat(),
-    }
+    const ISSUER: usize = 3;
+    let split = |der: &[u8]| yasna::parse_der(der, |sequence| sequence.collect_sequence_of(|it| it.read_der())).ok();
+    let join = |parts: &[Vec<u8>]| {
+        yasna::construct_der(|der| der.write_sequence(|all| parts.iter().for_each(|it| all.next().write_der(it))))
+    };
+    let [body, algorithm, _] = <[_; 3]>::try_from(split(draft)?).ok()?;
+    let mut fields = split(&body)?;
+    *fields.get_mut(ISSUER)? = name.to_vec();
+    let body = join(&fields);
+    let signature = key.sign(&body).ok()?;
+    Some(join(&[body, algorithm, yasna::construct_der(|it| it.write_bitvec_bytes(&signature, 8 * signature.len()))]))
 }
 
 #[cfg(test)]

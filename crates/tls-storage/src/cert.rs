@@ -3,6 +3,7 @@
 
 use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use rustls::pki_types::CertificateDer;
@@ -18,6 +19,19 @@ pub const MAX_CERTS: usize = 400;
 
 /// Seconds since 1970, which is as fine as X.509 gets.
 pub type Time = i64;
+
+pub fn now() -> Time {
+    Timestamp::now().as_second()
+}
+
+/// How long it is until `time` has come.
+pub fn until(time: Time) -> Duration {
+    common::retry::until(moment(time), Timestamp::now()) + Duration::from_millis(1)
+}
+
+pub fn moment(time: Time) -> Timestamp {
+    Timestamp::from_second(time).unwrap_or(Timestamp::MAX)
+}
 
 pub fn show(time: Time) -> String {
     Timestamp::from_second(time).map_or_else(|_| "the end of time".to_owned(), |time| time.to_string())

@@ -1,17 +1,14 @@
 //! What the user asks for, and the checks that turn it into [`Settings`]. No setting is accepted
 //! that would have no effect.
 
-use std::fmt;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Resolver;
-use crate::ca_source::Origin;
+use crate::args::{DEFAULT_MAX_SANS, Flags};
+use crate::bundle::Target;
 use crate::name::{MAX_NAMES, Name, Names};
-use crate::webhook::Target;
 
-pub(crate) const DEFAULT_MAX_SANS: usize = 100;
 const DAY: u64 = 24 * 3600;
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(90 * DAY);
 const LIFETIMES: std::ops::RangeInclusive<u64> = 10..=36_600 * DAY;
@@ -21,35 +18,14 @@ const LIFETIMES: std::ops::RangeInclusive<u64> = 10..=36_600 * DAY;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Config {
-    pub(crate) secret: String,
-    pub(crate) dir: PathBuf,
+    pub(crate) flags: Flags,
     pub(crate) namespace: Option<String>,
-    pub(crate) read_only: bool,
-    pub(crate) reload_pid_file: Option<PathBuf>,
-    pub(crate) ca_secret: Option<String>,
-    pub(crate) ca_files: Option<(PathBuf, PathBuf)>,
-    pub(crate) sans: Vec<String>,
-    pub(crate) lifetime: Option<Duration>,
-    pub(crate) max_sans: Option<usize>,
-    pub(crate) inject_ca: Vec<String>,
 }
 
 impl Config {
     /// Mirrors the Secret named `secret` and the folder `dir`, which is created if absent.
     pub fn new(secret: impl Into<String>, dir: impl Into<PathBuf>) -> Self {
-        Self {
-            secret: secret.into(),
-            dir: dir.into(),
-            namespace: None,
-            read_only: false,
-            reload_pid_file: None,
-            ca_secret: None,
-            ca_files: None,
-            sans: Vec::new(),
-            lifetime: None,
-            max_sans: None,
-            inject_ca: Vec::new(),
-        }
+        Self { flags: Flags { secret: secret.into(), dir: dir.into(), ..Flags::default() }, namespace: None }
     }
 
     /// The namespace of the Secrets. The default is `POD_NAMESPACE`, else the kubeconfig's or the Pod's.
@@ -59,81 +35,63 @@ impl Config {
 
     /// Follows the Secret and never writes it. This rules out a CA.
     pub fn read_only(self) -> Self {
-        Self { read_only: true, ..self }
+        Self { flags: Flags { read_only: true, ..self.flags }, ..self }
     }
 
     /// Issues from the CA in this Secret, which is created for ten years if absent.
     pub fn ca_secret(self, name: impl Into<String>) -> Self {
-        Self { ca_secret: Some(name.into()), ..self }
+        Self { flags: Flags { ca_secret: Some(name.into()), ..self.flags }, ..self }
     }
 
     /// Issues from the CA in these PEM files (`--ca-cert` and `--ca-key`), also without an API server.
     pub fn ca_files(self, cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
-        Self { ca_files: Some((cert.into(), key.into())), ..self }
+        Self { flags: Flags { ca_cert: Some(cert.into()), ca_key: Some(key.into()), ..self.flags }, ..self }
     }
 
     /// Adds a DNS name, wildcard or IP address that the certificate must cover. A CA needs at least one.
     pub fn san(mut self, name: impl Into<String>) -> Self {
-        self.sans.push(name.into());
+        self.flags.san.push(name.into());
         self
     }
 
     /// How long an issued certificate lasts: 90 days by default, and at least ten seconds.
     pub fn lifetime(self, lifetime: Duration) -> Self {
-        Self { lifetime: Some(lifetime), ..self }
+        Self { flags: Flags { lifetime: Some(lifetime), ..self.flags }, ..self }
     }
 
     /// The most names in an issued certificate, over all replicas: 100 by default, and at most 400.
     pub fn max_sans(self, count: usize) -> Self {
-        Self { max_sans: Some(count), ..self }
+        Self { flags: Flags { max_sans: Some(count), ..self.flags }, ..self }
     }
 
     /// Keeps the `caBundle` of a webhook configuration current: `validating/NAME` or `mutating/NAME`.
     pub fn inject_ca(mut self, target: impl Into<String>) -> Self {
-        self.inject_ca.push(target.into());
+        self.flags.inject_ca.push(target.into());
         self
     }
 
-    /// Starts keeping the certificate, on a thread of its own that ends when the resolver is dropped.
-    /// It returns at once, and needs no async runtime.
-    ///
-    /// # Errors
-    ///
-    /// If a setting is invalid or contradicts another, or no thread can be started. An unreachable
-    /// cluster or an unusable file is no error here: see [`Resolver::problem`].
-    pub fn start(self) -> Result<Arc<Resolver>, Error> {
-        Resolver::start(self.check()?)
-    }
-
     pub(crate) fn check(self) -> Result<Settings, Error> {
-        common::key::name(&self.secret).map_err(about("--secret"))?;
+        common::key::name(&self.flags.secret).map_err(about("--secret"))?;
         self.namespace.as_deref().map(common::key::namespace).transpose().map_err(about("--namespace"))?;
-        if self.dir.as_os_str().is_empty() {
-            return Err(Error::new("--dir is empty; give the folder for the certificate"));
+        if self.flags.dir.as_os_str().is_empty() {
+            return Err(Error("--dir is empty; give the folder for the certificate".into()));
         }
-        let webhooks = self.inject_ca.iter().map(|text| Target::parse(text));
-        Ok(Settings {
-            webhooks: webhooks.collect::<Result<_, _>>().map_err(about("--inject-ca"))?,
-            issuing: self.issuing()?,
-            secret: self.secret,
-            dir: self.dir,
-            namespace: self.namespace,
-            read_only: self.read_only,
-            reload_pid_file: self.reload_pid_file,
-        })
+        let targets = self.flags.inject_ca.iter().map(|text| Target::parse(text));
+        let targets = targets.collect::<Result<_, _>>().map_err(about("--inject-ca"))?;
+        Ok(Settings { targets, issuing: self.issuing()?, flags: self.flags })
     }
 
     fn origin(&self) -> Result<Option<Origin>, Error> {
-        let is_output = |path: &PathBuf| crate::pair::FILES.iter().any(|name| *path == self.dir.join(name));
-        match (&self.ca_secret, &self.ca_files) {
+        let is_output = |path: &PathBuf| crate::pair::FILES.iter().any(|name| *path == self.flags.dir.join(name));
+        match (&self.flags.ca_secret, self.flags.ca_cert.as_ref().zip(self.flags.ca_key.as_ref())) {
             (None, None) => Ok(None),
-            (Some(_), Some(_)) => Err(Error::new("--ca-secret and --ca-cert each name a CA; give only one")),
-            (Some(name), _) if *name == self.secret => {
-                Err(Error::new("--ca-secret names the Secret of --secret; give the CA a Secret of its own"))
+            (Some(_), Some(_)) => Err(Error("--ca-secret and --ca-cert each name a CA; give only one".into())),
+            (Some(name), _) if *name == self.flags.secret => {
+                Err(Error("--ca-secret names the Secret of --secret; give the CA a Secret of its own".into()))
             }
             (Some(name), _) => Ok(Some(Origin::Secret(common::key::name(name).map_err(about("--ca-secret"))?))),
             (_, Some((cert, key))) if is_output(cert) || is_output(key) => {
-                Err(Error::new("--ca-cert or --ca-key is one of the files written to --dir; keep the CA elsewhere"))
+                Err(Error("--ca-cert or --ca-key is one of the files written to --dir; keep the CA elsewhere".into()))
             }
             (_, Some((cert, key))) => Ok(Some(Origin::Files([cert.clone(), key.clone()]))),
         }
@@ -141,16 +99,16 @@ impl Config {
 
     fn issuing(&self) -> Result<Option<Issuing>, Error> {
         let Some(origin) = self.origin()? else {
-            if self.sans.is_empty() && self.lifetime.is_none() && self.max_sans.is_none() {
+            if self.flags.san.is_empty() && self.flags.lifetime.is_none() && self.flags.max_sans.is_none() {
                 return Ok(None);
             }
-            return Err(Error::new("--san, --lifetime and --max-sans need a CA; add --ca-secret or --ca-cert"));
+            return Err(Error("--san, --lifetime and --max-sans need a CA; add --ca-secret or --ca-cert".into()));
         };
-        let names = self.sans.iter().map(|text| Name::parse(text));
+        let names = self.flags.san.iter().map(|text| Name::parse(text));
         let names: Names = names.collect::<Result<_, _>>().map_err(about("--san"))?;
-        let lifetime = self.lifetime.unwrap_or(DEFAULT_LIFETIME).as_secs();
-        let max_names = self.max_sans.unwrap_or(DEFAULT_MAX_SANS);
-        Err(Error::new(if self.read_only {
+        let lifetime = self.flags.lifetime.unwrap_or(DEFAULT_LIFETIME).as_secs();
+        let max_names = self.flags.max_sans.unwrap_or(DEFAULT_MAX_SANS);
+        Err(Error(if self.flags.read_only {
             "--read-only cannot save what a CA issues; drop one of the two".to_owned()
         } else if names.is_empty() {
             "a CA needs a name to issue for; add --san".to_owned()
@@ -173,13 +131,27 @@ fn about(flag: &str) -> impl Fn(String) -> Error {
 
 /// A [`Config`] that has passed its checks.
 pub(crate) struct Settings {
-    pub secret: String,
-    pub dir: PathBuf,
-    pub namespace: Option<String>,
-    pub read_only: bool,
-    pub reload_pid_file: Option<PathBuf>,
+    pub flags: Flags,
     pub issuing: Option<Issuing>,
-    pub webhooks: std::collections::BTreeSet<Target>,
+    pub targets: BTreeSet<Target>,
+}
+
+impl Settings {
+    pub fn origin(&self) -> Option<&Origin> {
+        self.issuing.as_ref().map(|issuing| &issuing.origin)
+    }
+
+    /// The files whose change brings a pass.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let ca = if let Some(Origin::Files(paths)) = self.origin() { &paths[..] } else { &[] };
+        [&crate::pair::FILES.map(|name| self.flags.dir.join(name)), ca].concat()
+    }
+}
+
+pub(crate) enum Origin {
+    Secret(String),
+    /// The certificate and the key.
+    Files([PathBuf; 2]),
 }
 
 pub(crate) struct Issuing {
@@ -191,22 +163,9 @@ pub(crate) struct Issuing {
 }
 
 /// What went wrong. Its text gives the cause and the fix, and never holds a key.
-#[derive(Clone, Debug)]
-pub struct Error(String);
-
-impl Error {
-    pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Error {}
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub(crate) String);
 
 #[cfg(test)]
 mod tests {

@@ -8,8 +8,9 @@
 //! ```
 
 use std::fs::{self, File, OpenOptions, Permissions};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use k8s_openapi::jiff::Timestamp;
@@ -44,6 +45,14 @@ pub fn read(path: &Path) -> Content {
     }
 }
 
+/// A number that changes whenever one of these files does.
+pub fn stamp(paths: &[PathBuf]) -> u64 {
+    // Content alone would miss a file that a pass read while it was changed, and that was then put back.
+    let version = |path| fs::metadata(path).ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()));
+    let files: Vec<_> = paths.iter().map(|path| (version(path), read(path))).collect();
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(files)
+}
+
 /// Replaces one file, atomically and durably.
 pub fn replace(dir: &Path, name: &str, content: &[u8]) -> io::Result<()> {
     let draft = dir.join(".draft");
@@ -53,6 +62,7 @@ pub fn replace(dir: &Path, name: &str, content: &[u8]) -> io::Result<()> {
     sync(dir)
 }
 
+#[derive(Default)]
 pub struct Folder(pub PathBuf);
 
 impl Folder {
@@ -265,6 +275,18 @@ mod tests {
         let files = [("tls.crt", b"new".to_vec()), ("no/such/place", Vec::new())];
         assert!(folder.install(&files, b"new", false).is_err());
         assert_eq!(FILES.map(|name| text(&folder, name)), ["good"; 3]);
+    }
+
+    #[test]
+    fn a_file_that_was_changed_and_put_back_counts_as_changed() {
+        let dir = tempfile::tempdir().unwrap();
+        let paths = [dir.path().join(KEY)];
+        replace(dir.path(), KEY, b"same").unwrap();
+        // An open file keeps its inode from being used again.
+        let (_first, seen) = (File::open(&paths[0]).unwrap(), stamp(&paths));
+        assert_eq!(stamp(&paths), seen);
+        replace(dir.path(), KEY, b"same").unwrap();
+        assert_ne!(stamp(&paths), seen);
     }
 
     #[test]

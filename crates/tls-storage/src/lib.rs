@@ -26,28 +26,37 @@
 
 #![warn(missing_docs)]
 
+mod apply;
 mod args;
+mod bundle;
 mod ca;
-mod ca_source;
 mod cert;
 mod config;
+mod context;
 mod dynamiclistener;
-mod engine;
 #[cfg(test)]
 mod fixtures;
 mod folder;
+mod given;
 mod local;
+mod memory;
 mod name;
+mod observe;
 mod pair;
 mod plan;
 mod reconcile;
 mod reload;
+mod report;
 mod resolver;
-mod stored;
-mod webhook;
+mod state;
+mod watches;
 
 use std::process::ExitCode;
 
+use clap::{CommandFactory, error::ErrorKind};
+use common::process;
+
+use crate::{args::Args, context::Context};
 pub use config::{Config, Error};
 pub use resolver::Resolver;
 
@@ -56,14 +65,12 @@ const NAME: &str = "tls-storage";
 /// Runs the `tls-storage` program on this process's arguments. Unlike the rest of the library, it
 /// takes over logging, SIGTERM and SIGINT, and exits on a bad flag.
 pub fn run_program() -> ExitCode {
-    let (args, settings) = args::parse();
-    if args.once {
-        common::process::run_once(NAME, &args.shared, async |process| {
-            Ok(engine::once(&process, &engine::Link::new(settings)).await?)
-        })
+    let Args { flags, once, shared } = common::args::parse();
+    let settings = Config { flags, namespace: None }.check();
+    let settings = settings.unwrap_or_else(|error| Args::command().error(ErrorKind::ValueValidation, error).exit());
+    if once {
+        process::run_once(NAME, &shared, async |process| Ok(reconcile::once(&Context::new(process, settings)).await?))
     } else {
-        common::process::run(NAME, &args.shared, async |process| {
-            match engine::run(&process, &engine::Link::new(settings)).await {}
-        })
+        process::run(NAME, &shared, async |process| match reconcile::keep(&Context::new(process, settings)).await {})
     }
 }

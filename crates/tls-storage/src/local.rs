@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::folder::{self, Content, Folder};
 use crate::pair::{CA, Pair};
-use crate::plan::{Held, Notes};
-use crate::{cert, dynamiclistener, stored};
+use crate::state::{self, Held, Notes};
+use crate::{cert, dynamiclistener};
 
 /// Invalid files may be a copy in progress, so they are left alone for this long.
 const SETTLE: Duration = Duration::from_secs(5);
@@ -26,32 +26,29 @@ struct Record {
     notes: Notes,
 }
 
+#[derive(Default)]
 pub struct Local {
     folder: Folder,
     /// The folder's pair, else the last good one.
     pub held: Option<Held>,
     /// Whether the folder holds that pair.
-    pub in_place: bool,
+    in_place: bool,
     /// What is wrong with the files.
     pub damage: Option<String>,
     damaged_since: Option<Instant>,
-    contents: [Content; 3],
+    contents: Vec<Content>,
     record: Record,
     saved_record: Record,
 }
 
 impl Local {
     pub fn new(dir: &Path) -> Self {
-        Self {
-            folder: Folder(dir.to_owned()),
-            held: None,
-            in_place: false,
-            damage: None,
-            damaged_since: None,
-            contents: [Ok(None), Ok(None), Ok(None)],
-            record: Record::default(),
-            saved_record: Record::default(),
-        }
+        Self { folder: Folder(dir.to_owned()), ..Self::default() }
+    }
+
+    /// The folder's pair, if it holds one.
+    pub fn served(&self) -> Option<&Pair> {
+        self.held.as_ref().filter(|_| self.in_place).map(|held| &held.pair)
     }
 
     pub fn synced(&self) -> Option<&str> {
@@ -60,7 +57,7 @@ impl Local {
 
     /// Reads the folder. Returns how much longer invalid files are to be left to settle, if at all.
     pub fn read(&mut self) -> Option<Duration> {
-        self.contents = self.folder.contents();
+        self.contents = self.folder.contents().into();
         let saved = self.folder.record().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
         // Otherwise memory knows as much, or more if the record could not be written or was deleted.
         if saved != self.saved_record && saved != Record::default() {
@@ -78,7 +75,7 @@ impl Local {
     }
 
     fn take_in_files(&mut self) -> Result<(), String> {
-        let [cert, key, trust] = &self.contents;
+        let (cert, key, trust) = (&self.contents[0], &self.contents[1], &self.contents[2]);
         let mut pair = Pair::parse(cert.as_ref()?.as_deref(), key.as_ref()?.as_deref())?;
         let last = self.held.as_ref().map(|held| &held.pair);
         let mut damage = trust.clone().and_then(|bytes| pair.read_trust(bytes.as_deref(), last));
@@ -104,7 +101,7 @@ impl Local {
             return Ok(());
         };
         let secret = dynamiclistener::parse_file(&bytes).map_err(|cause| format!("{name} {cause}"))?;
-        let (stored, damage) = stored::read(Some(&secret), None);
+        let (stored, damage) = state::read(Some(&secret), None);
         self.held = stored.held().cloned();
         damage.map_or(Ok(()), |damage| Err(format!("in {name}, {damage}")))
     }
@@ -114,9 +111,8 @@ impl Local {
         let files = self.contents.iter().flatten().flatten().filter(|bytes| !bytes.is_empty());
         let is_plain =
             |bytes: &Vec<u8>| cert::clean(bytes).is_ok_and(|text| text.trim().as_bytes() == bytes.trim_ascii());
-        self.in_place
+        self.served() == Some(pair)
             && self.damage.is_none()
-            && self.held.as_ref().is_some_and(|held| held.pair == *pair)
             && files.clone().count() == pair.files().len()
             && files.into_iter().all(is_plain)
     }
@@ -146,7 +142,7 @@ impl Local {
 
     fn install(&mut self, held: &Held, record: Record) -> io::Result<Option<PathBuf>> {
         let _lock = self.folder.lock()?;
-        if self.folder.contents() != self.contents {
+        if self.contents != self.folder.contents() {
             return Err(io::ErrorKind::WouldBlock.into());
         }
         let is_ours = self.damage.is_none() && self.record.written == self.held.as_ref().map(|held| held.pair.digest());

@@ -1,61 +1,77 @@
-//! The library's face: a rustls resolver that answers from memory while a thread runs the engine.
+//! The library's face: a rustls resolver that answers from memory while a thread keeps the certificate.
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 
 use common::Process;
+use futures::future::select;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::sync::oneshot;
 
-use crate::config::{Error, Settings};
-use crate::engine::{self, Link};
+use crate::config::{Config, Error};
+use crate::context::Context;
+use crate::reconcile;
 
-/// Gives rustls the current certificate. [`Config::start`](crate::Config::start) makes one.
+/// Gives rustls the current certificate. [`Config::start`] makes one.
 ///
 /// Every client gets the same certificate: the name that it asks for is never read, so it cannot add
 /// one. Handshakes fail until there is a first certificate, and from then on there always is one.
 pub struct Resolver {
-    link: Arc<Link>,
+    context: Arc<Context>,
     /// Dropping this ends the thread.
     _running: oneshot::Sender<()>,
 }
 
-impl Resolver {
-    pub(crate) fn start(settings: Settings) -> Result<Arc<Self>, Error> {
-        let failed =
-            |error| Error::new(format!("cannot start the certificate's thread: {error}; raise the process's limits"));
-        let (link, (running, dropped)) = (Arc::new(Link::new(settings)), oneshot::channel());
-        let resolver = Arc::new(Self { link: link.clone(), _running: running });
-        let (report, started) = std::sync::mpsc::channel();
+impl Config {
+    /// Starts keeping the certificate, on a thread of its own that ends when the resolver is dropped.
+    /// It returns at once, and needs no async runtime.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is invalid or contradicts another, or no thread can be started. An unreachable
+    /// cluster or an unusable file is no error here: see [`Resolver::problem`].
+    pub fn start(self) -> Result<Arc<Resolver>, Error> {
+        let (namespace, settings) = (self.namespace.clone(), self.check()?);
+        let ((running, dropped), (report, started)) = (oneshot::channel(), std::sync::mpsc::channel());
         // The runtime is made and dropped on the thread, since the caller may be inside another.
         let work = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-            Err(error) => drop(report.send(error)),
+            Err(error) => drop(report.send(Err(error))),
             Ok(runtime) => {
-                drop(report);
-                runtime.block_on(keep(&link, dropped));
+                let process = runtime.block_on(Process::new(crate::NAME, namespace));
+                let context = Arc::new(Context::new(process, settings));
+                drop(report.send(Ok(context.clone())));
+                runtime.block_on(select(dropped, pin!(reconcile::keep(&context))));
                 runtime.shutdown_background();
             }
         };
-        std::thread::Builder::new().name(crate::NAME.to_owned()).spawn(work).map_err(failed)?;
-        started.recv().map_or(Ok(resolver), |error| Err(failed(error)))
+        let spawned = std::thread::Builder::new().name(crate::NAME.to_owned()).spawn(work);
+        match spawned.and_then(|_| started.recv().map_err(std::io::Error::other)?) {
+            Ok(context) => Ok(Arc::new(Resolver { context, _running: running })),
+            Err(error) => {
+                Err(Error(format!("cannot start the certificate's thread: {error}; raise the process's limits")))
+            }
+        }
     }
+}
 
+impl Resolver {
     /// Waits until there is a certificate to serve. A folder that holds one is enough, with or without
     /// the API server. It works under any async runtime.
     pub async fn ready(&self) {
         // The sender lives as long as `self`, so this cannot fail.
-        let _ = self.link.served.subscribe().wait_for(Option::is_some).await;
+        let _ = self.context.served().wait_for(Option::is_some).await;
     }
 
     /// The certificate and key that a handshake would get now.
     pub fn current(&self) -> Option<Arc<CertifiedKey>> {
-        self.link.served.borrow().as_ref().map(|served| served.key.clone())
+        self.context.served().borrow().as_ref().map(|served| served.key.clone())
     }
 
     /// What clients should trust, as PEM: the content of `ca.crt`, if there is one.
     pub fn ca_pem(&self) -> Option<String> {
-        self.link.served.borrow().as_ref().map(|served| served.trust.clone()).filter(|pem| !pem.is_empty())
+        self.context.served().borrow().as_ref().map(|served| served.trust.clone()).filter(|pem| !pem.is_empty())
     }
 
     /// Has the certificate cover another DNS name or IP address, for as long as this resolver lives.
@@ -66,21 +82,13 @@ impl Resolver {
     /// If the name is invalid, no CA is configured, or this replica has
     /// [`max_sans`](crate::Config::max_sans) names already.
     pub fn add_san(&self, name: &str) -> Result<(), Error> {
-        self.link.add_name(name).map_err(Error::new)
+        self.context.add_name(name).map_err(Error)
     }
 
     /// What went wrong in the last attempt to sync, if anything. It is retried, and the last good
     /// certificate is served meanwhile.
     pub fn problem(&self) -> Option<Error> {
-        common::lock(&self.link.problem).clone()
-    }
-}
-
-async fn keep(link: &Link, dropped: oneshot::Receiver<()>) {
-    let process = Process::new(crate::NAME, link.settings.namespace.clone()).await;
-    tokio::select! {
-        _ = dropped => {}
-        never = engine::run(&process, link) => match never {},
+        self.context.problem().clone().map(Error)
     }
 }
 
@@ -92,6 +100,6 @@ impl ResolvesServerCert for Resolver {
 
 impl fmt::Debug for Resolver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Resolver").field("secret", &self.link.settings.secret).finish_non_exhaustive()
+        f.debug_struct("Resolver").field("secret", &self.context.settings().flags.secret).finish_non_exhaustive()
     }
 }

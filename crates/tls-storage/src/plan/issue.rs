@@ -3,70 +3,14 @@
 //! Replicas settle because every write moves the Secret up one order: a later CA, else a later
 //! renewal, else more names. Nobody writes a certificate that is merely different.
 
-use super::{Held, Notes, Plan, Reign, View};
-use crate::ca::Ca;
+use super::{Choice, Reason, View};
 use crate::cert::{self, Cert, Time, show};
+use crate::given::{Given, reign_of};
 use crate::name::Names;
 use crate::pair::Pair;
-use crate::stored::REIGN;
+use crate::state::{Held, Notes, REIGN};
 
 const HOUR: i64 = 3600;
-const REMEMBERED_CAS: usize = 8;
-
-/// The CAs that this process was given.
-#[derive(Clone)]
-pub struct Given {
-    pub ca: Ca,
-    earlier: Vec<Cert>,
-    /// When `ca` came.
-    since: Time,
-}
-
-impl Given {
-    pub fn new(ca: Ca, before: Option<&Self>, now: Time) -> Self {
-        let earlier = before.iter().flat_map(|before| [before.ca.cert()].into_iter().chain(&before.earlier));
-        let earlier = earlier.filter(|cert| *cert != ca.cert()).take(REMEMBERED_CAS).cloned().collect();
-        Self { ca, earlier, since: now }
-    }
-
-    fn signed(&self, pair: &Pair) -> bool {
-        match pair.issuer() {
-            Some(issuer) => issuer == self.ca.cert(),
-            None => pair.leaf.is_signed_by(self.ca.cert()),
-        }
-    }
-
-    fn vouches_for(&self, leaf: &Cert) -> bool {
-        [self.ca.cert()].into_iter().chain(&self.earlier).any(|ca| leaf.is_signed_by(ca))
-    }
-
-    /// The place of this CA once it has signed in place of `held`, or `None` if a newer CA signed that.
-    pub fn succeed(&self, held: Option<&Held>, now: Time) -> Option<Reign> {
-        let own = self.ca.cert();
-        let from = |since| Some(Reign { fingerprint: own.fingerprint.clone(), since });
-        let Some((held, reign)) = held.and_then(|held| Some((held, reign_of(held)?))) else {
-            return from(own.not_before);
-        };
-        // Of two CAs made in one second, the newer is the one that has not signed yet.
-        let wins_tie = own.not_before == reign.since && !held.pair.trust.contains(own);
-        let saw_it_replaced = self.earlier.iter().any(|ca| ca.fingerprint == reign.fingerprint);
-        if reign.fingerprint == own.fingerprint {
-            from(reign.since)
-        } else if own.not_before > reign.since || wins_tie || held.pair.leaf.has_expired(now) {
-            from(own.not_before)
-        } else if saw_it_replaced && self.since > reign.since {
-            from(self.since)
-        } else {
-            None
-        }
-    }
-}
-
-/// The note counts only for the CA that it names: whoever swaps the leaf by hand leaves it behind.
-fn reign_of(held: &Held) -> Option<&Reign> {
-    let issuer = held.pair.issuer()?;
-    held.notes.reign.as_ref().filter(|reign| reign.fingerprint == issuer.fingerprint)
-}
 
 /// What one replica issues with and for.
 pub struct Issuer<'a> {
@@ -77,22 +21,22 @@ pub struct Issuer<'a> {
 }
 
 impl Issuer<'_> {
-    pub(super) fn plan(&self, view: View<'_>) -> Plan {
+    pub(super) fn choose(&self, view: View<'_>) -> Choice {
         match self.given {
             Some(given) if view.now < given.ca.not_after() => {
-                Signer { issuer: self, given, view }.plan().until(Some(given.ca.not_after()))
+                Signer { issuer: self, given, view }.choose().until(Some(given.ca.not_after()))
             }
             _ => self.without_ca(view),
         }
     }
 
     /// The best of what exists. Whoever failed to load the CA reports why.
-    fn without_ca(&self, view: View<'_>) -> Plan {
+    fn without_ca(&self, view: View<'_>) -> Choice {
         let merit = |held: &Held| (!held.pair.leaf.has_expired(view.now), held.pair.leaf.covers(self.names));
         match (view.stored.held(), view.local) {
-            (Some(stored), Some(local)) if merit(local) > merit(stored) => Plan::serve(Some(local)),
-            (None, Some(local)) => Plan::share(local.clone(), view),
-            (stored, _) => Plan::serve(stored),
+            (Some(stored), Some(local)) if merit(local) > merit(stored) => Choice::serve(Some(local)),
+            (None, Some(local)) => Choice::share(local.clone(), view),
+            (stored, _) => Choice::serve(stored),
         }
     }
 }
@@ -105,7 +49,7 @@ struct Signer<'a> {
 }
 
 impl Signer<'_> {
-    fn plan(&self) -> Plan {
+    fn choose(&self) -> Choice {
         let (own, now) = (self.issuer.names, self.view.now);
         let incumbent = self.view.stored.held().filter(|stored| !self.is_intruder(stored)).or(self.view.local);
         let reign = self.given.succeed(incumbent, now);
@@ -174,10 +118,10 @@ impl Signer<'_> {
     }
 
     /// Has `pair` follow `before` on both sides, with a `ca.crt` that trusts each while it is valid.
-    fn share(&self, pair: Option<Pair>, before: Option<&Held>, mut notes: Notes) -> Plan {
+    fn share(&self, pair: Option<Pair>, before: Option<&Held>, mut notes: Notes) -> Choice {
         let Some(mut pair) = pair else {
             let message = format!("the CA cannot sign a certificate for Secret {}; give another CA", self.view.key);
-            return Plan::serve(self.view.local).because("InvalidCa", message);
+            return Choice::serve(self.view.local).because("InvalidCa", message);
         };
         if pair.issuer().is_none() {
             pair.chain = self.given.ca.pair().certs();
@@ -190,13 +134,13 @@ impl Signer<'_> {
             None => cert::union(&[&pair.chain]),
         };
         let (renewal, retirement) = (self.renewal(&pair.leaf), notes.old_cas_until);
-        Plan::share(Held { pair, notes }, self.view).until(renewal).until(retirement)
+        Choice::share(Held { pair, notes }, self.view).until(renewal).until(retirement)
     }
 
-    fn defer_to_newer_ca(&self, held: &Held) -> Plan {
-        let plan = match held.pair.leaf.covers(self.issuer.names) {
-            true if self.view.stored.held().is_some() => Plan::serve(Some(held)),
-            true => Plan::share(held.clone(), self.view),
+    fn defer_to_newer_ca(&self, held: &Held) -> Choice {
+        let choice = match held.pair.leaf.covers(self.issuer.names) {
+            true if self.view.stored.held().is_some() => Choice::serve(Some(held)),
+            true => Choice::share(held.clone(), self.view),
             false => self.serve_alone(held),
         };
         let message = format!(
@@ -204,10 +148,10 @@ impl Signer<'_> {
              by removing the Secret's annotation {REIGN} once no replica has the newer one",
             self.view.key
         );
-        plan.until(Some(held.pair.leaf.not_after)).because("NewerCa", message)
+        choice.until(Some(held.pair.leaf.not_after)).because(Reason::NewerCa.word(), message)
     }
 
-    fn wait_for_room(&self, held: &Held, allowed: Time) -> Plan {
+    fn wait_for_room(&self, held: &Held, allowed: Time) -> Choice {
         let message = format!(
             "the certificate of Secret {} has no room for this replica's names, so it serves one of its own until \
              {}; raise --max-sans above {}, or use a wildcard",
@@ -222,10 +166,10 @@ impl Signer<'_> {
     }
 
     /// A leaf for this replica only, since the shared one lacks its names and may not be replaced.
-    fn serve_alone(&self, shared: &Held) -> Plan {
+    fn serve_alone(&self, shared: &Held) -> Choice {
         let spare = self.view.local.map(|local| &local.pair).filter(|local| self.stands(local, self.issuer.names));
         let notes = Notes { reign: self.given.succeed(None, self.view.now), ..shared.notes.clone() };
         let pair = spare.cloned().or_else(|| self.sign(self.issuer.names));
-        Plan { save: false, ..self.share(pair, Some(shared), notes) }
+        Choice { save: false, ..self.share(pair, Some(shared), notes) }
     }
 }

@@ -6,9 +6,10 @@
 
 use fastrand::Rng;
 
-use super::*;
+use super::{choice::*, issue::*, *};
 use crate::ca::Ca;
 use crate::fixtures::{self, DAY, LIFETIME};
+use crate::given::Given;
 use crate::name::Names;
 
 const SEEDS: u64 = 60;
@@ -72,11 +73,11 @@ impl Simulation<'_> {
         replica.given = Given::new(self.cas[ca].clone(), remembers, self.now);
     }
 
-    fn decide(&self, index: usize, stored: &Stored) -> Plan {
+    fn decide(&self, index: usize, stored: &Stored) -> Choice {
         let Replica { names, given, local, synced, .. } = &self.replicas[index];
         let mode = Mode::Issue(Issuer { given: Some(given), names, lifetime: LIFETIME, max_names: 100 });
         let key = &Key::new("shop", "web");
-        plan(&mode, View { key, stored, local: local.as_ref(), synced: synced.as_deref(), now: self.now })
+        choose(&mode, View { key, stored, local: local.as_ref(), synced: synced.as_deref(), now: self.now })
     }
 
     /// One pass on what the replica last read. If it `crashes`, that is between the Secret and the folder.

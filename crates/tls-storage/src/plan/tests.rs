@@ -1,8 +1,9 @@
 //! Each rule of the decision, by example.
 
-use super::*;
+use super::{choice::*, issue::*, *};
 use crate::ca::Ca;
 use crate::fixtures::{DAY, LIFETIME, ca, leaf, names};
+use crate::given::Given;
 
 const HOUR: i64 = 3600;
 
@@ -10,9 +11,9 @@ fn valid(held: &Held) -> Stored {
     Stored::Valid { held: held.clone(), tidy: true }
 }
 
-fn decide(mode: &Mode<'_>, stored: &Stored, local: Option<&Held>, synced: Option<&Held>, now: Time) -> Plan {
+fn decide(mode: &Mode<'_>, stored: &Stored, local: Option<&Held>, synced: Option<&Held>, now: Time) -> Choice {
     let synced = synced.map(|held| held.pair.digest());
-    plan(mode, View { key: &Key::new("shop", "web"), stored, local, synced: synced.as_deref(), now })
+    choose(mode, View { key: &Key::new("shop", "web"), stored, local, synced: synced.as_deref(), now })
 }
 
 fn given(ca: &Ca) -> Given {
@@ -20,7 +21,7 @@ fn given(ca: &Ca) -> Given {
 }
 
 /// A replica with room for three names, whose folder holds what it last synced.
-fn issue(given: &Given, own: &str, stored: &Stored, local: Option<&Held>, now: Time) -> Plan {
+fn issue(given: &Given, own: &str, stored: &Stored, local: Option<&Held>, now: Time) -> Choice {
     let issuer = Issuer { given: Some(given), names: &names(own), lifetime: LIFETIME, max_names: 3 };
     decide(&Mode::Issue(issuer), stored, local, local, now)
 }
@@ -30,13 +31,13 @@ fn first(ca: &Ca, own: &str, now: Time) -> Held {
 }
 
 #[track_caller]
-fn saved(plan: Plan) -> Held {
+fn saved(plan: Choice) -> Held {
     assert!(plan.save && plan.problem.is_none());
     plan.serve.unwrap()
 }
 
 #[track_caller]
-fn unsaved(plan: Plan, reason: Option<&str>) -> Held {
+fn unsaved(plan: Choice, reason: Option<&str>) -> Held {
     assert_eq!((plan.save, plan.problem.map(|problem| problem.reason)), (false, reason));
     plan.serve.unwrap()
 }

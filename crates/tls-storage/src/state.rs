@@ -1,19 +1,78 @@
-//! How a pair and its notes are laid out in a Secret. This is a stored format.
+//! What is saved: a pair with its notes, and how a Secret holds them. This is a stored format.
 
 use common::Key;
 use common::secret::{self, Claim, Mark, Owner, Wanted, annotation, value};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::cert::{Time, show};
 use crate::dynamiclistener::{self, STATIC};
 use crate::pair::{CA, CERT, KEY, Pair};
-use crate::plan::{Held, Notes, Reign, Stored};
 
 /// The signing CA's SHA-256 fingerprint, `@`, and the time from which it counts as the newest.
 pub const REIGN: &str = "quintet.dev/ca";
 const OLD_CAS_UNTIL: &str = "quintet.dev/old-cas-until";
 const NAMES_RESET_AT: &str = "quintet.dev/names-reset-at";
+
+/// A pair, and what replicas have to agree on beside it.
+#[derive(Clone, PartialEq)]
+pub struct Held {
+    pub pair: Pair,
+    pub notes: Notes,
+}
+
+/// These are annotations in the Secret. The folder keeps a copy, to restore them from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Notes {
+    /// The user supplied the pair, and it is never to be replaced.
+    pub is_static: bool,
+    /// The CA that replicas sign with.
+    pub reign: Option<Reign>,
+    /// Until then, `ca.crt` keeps earlier CAs.
+    pub old_cas_until: Option<Time>,
+    /// When a full list of names was last started afresh.
+    pub names_reset_at: Option<Time>,
+}
+
+/// A CA's place in the order of CAs. `since` never falls, so replicas cannot take turns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reign {
+    pub fingerprint: String,
+    pub since: Time,
+}
+
+impl From<Pair> for Held {
+    fn from(pair: Pair) -> Self {
+        Self { pair, notes: Notes::default() }
+    }
+}
+
+/// What the Secret holds.
+#[derive(Clone)]
+pub enum Stored {
+    /// It could not be read.
+    Unknown,
+    Absent,
+    Invalid {
+        is_static: bool,
+    },
+    /// It is `tidy` unless `ca.crt` is damaged or the annotations that describe the leaf are out of date.
+    Valid {
+        held: Held,
+        tidy: bool,
+    },
+}
+
+impl Stored {
+    pub fn held(&self) -> Option<&Held> {
+        match self {
+            Self::Valid { held, .. } => Some(held),
+            _ => None,
+        }
+    }
+}
 
 /// What `secret` holds, and what is wrong with that. `local` stands in for a damaged `ca.crt`.
 pub fn read(secret: Option<&Secret>, local: Option<&Held>) -> (Stored, Option<String>) {

@@ -1,0 +1,48 @@
+//! What a restart forgets.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use common::secret::{Fights, Outputs};
+use common::{Fault, Problem};
+
+use crate::bundle::Target;
+use crate::cert::{self, Cert, Time};
+use crate::given::Given;
+use crate::local::Local;
+use crate::reload::Reloader;
+
+#[derive(Default)]
+pub struct Memory {
+    pub local: Local,
+    /// The stamp of the files as the last pass found them, unless it wrote some.
+    pub files_seen: Option<u64>,
+    pub given: Option<Given>,
+    pub targets: BTreeMap<Target, Injected>,
+    pub reloader: Reloader,
+    pub outputs: Outputs,
+}
+
+#[derive(Default)]
+pub struct Injected {
+    /// The target's bundles and the Secret's `ca.crt`, and since when they have been so.
+    pub seen: (Vec<Vec<Cert>>, Time),
+    /// What was last written. Having to write that again is a repair.
+    pub written: Vec<Cert>,
+    pub fights: Fights,
+}
+
+impl Memory {
+    pub fn new(dir: &Path) -> Self {
+        Self { local: Local::new(dir), ..Self::default() }
+    }
+
+    /// Awaits a call to the API server. One that hangs must not outlast a short-lived leaf.
+    pub async fn in_time<T>(&self, call: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
+        let renewable = self.local.held.as_ref().filter(|held| self.given.is_some() && !held.notes.is_static);
+        let left = renewable.map(|held| cert::until(held.pair.leaf.not_after)).filter(|left| left.as_secs() >= 4);
+        let Some(left) = left else { return call.await };
+        let late = "the API server is too slow for a certificate that expires this soon; check it, or raise --lifetime";
+        tokio::time::timeout(left / 4, call).await.unwrap_or(Err(Problem::retry(Fault::ApiUnavailable.word(), late)))
+    }
+}
