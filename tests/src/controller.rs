@@ -157,6 +157,12 @@ impl Controller {
         self.0.wanted.load(Ordering::SeqCst)
     }
 
+    /// Whether it is meant to be running, is, and is not frozen.
+    pub(crate) fn is_at_work(&self) -> bool {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap_or_default();
+        self.is_wanted() && self.is_running() && !status.contains("(stopped)")
+    }
+
     /// Waits until it ends by itself, as with `--once`.
     pub async fn wait_exit(&self) -> ExitStatus {
         self.0.wanted.store(false, Ordering::SeqCst);

@@ -10,6 +10,7 @@ pub mod demo;
 pub mod doubles;
 pub mod etcd;
 pub mod faults;
+pub mod judge;
 pub mod leaks;
 pub mod pki;
 pub mod pod;

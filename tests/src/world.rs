@@ -12,12 +12,15 @@ use crate::api::{Api, Object};
 use crate::audit::Request;
 use crate::cluster::Cluster;
 use crate::controller::{Controller, Launch};
+use crate::judge::Judge;
 use crate::leaks::Planted;
 use crate::release::{self, Release};
 use crate::{daemon, lock, seed, wait};
 
 /// How long nothing must happen before a controller counts as settled.
 const QUIET: Duration = Duration::from_millis(700);
+/// How long a change may still be on its way to a status once the controllers have settled.
+const UNDER_WAY: Duration = Duration::from_secs(15);
 
 /// Runs a test in namespaces of its own on the shared control plane, then [`World::finish`].
 pub fn e2e(test: impl AsyncFnOnce(&World)) {
@@ -49,10 +52,12 @@ pub struct World {
     pub system: String,
     /// The values that must not leak.
     pub planted: Planted,
+    /// Sees to it that no resource stays `Ready` while it is wrong.
+    pub judge: Arc<Judge>,
     alone: bool,
     namespaces: Mutex<Vec<String>>,
     releases: Mutex<Vec<Release>>,
-    controllers: Mutex<Vec<Controller>>,
+    controllers: Arc<Mutex<Vec<Controller>>>,
     counters: Mutex<Vec<Counter>>,
     kept: Mutex<Vec<Box<dyn std::any::Any>>>,
     expected_denials: Mutex<Vec<String>>,
@@ -73,6 +78,11 @@ impl World {
         api.apply(&json!({"kind": "Namespace", "metadata": {"name": namespace}})).await;
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
         api.apply(&json!({"kind": "Namespace", "metadata": {"name": system, "labels": labels}})).await;
+        let controllers = Arc::<Mutex<_>>::default();
+        let judge = Judge::new(api.clone(), if alone { "" } else { namespace }, controllers.clone());
+        if !cluster.setup.for_measuring {
+            judge.keep_looking();
+        }
         Self {
             namespaces: Mutex::new(vec![namespace.to_owned(), system.to_owned()]),
             namespace: namespace.to_owned(),
@@ -82,7 +92,8 @@ impl World {
             alone,
             planted: Planted::default(),
             releases: Mutex::default(),
-            controllers: Mutex::default(),
+            judge,
+            controllers,
             counters: Mutex::default(),
             kept: Mutex::default(),
             expected_denials: Mutex::default(),
@@ -201,7 +212,7 @@ impl World {
     }
 
     /// The final checks: each controller is still up, has settled and writes nothing after a restart;
-    /// no request was forbidden; and no planted value has leaked.
+    /// every `Ready` is true; no request was forbidden; and no planted value has leaked.
     pub async fn finish(&self) {
         let mut running = lock(&self.controllers).clone();
         running.retain(Controller::is_wanted);
@@ -210,9 +221,11 @@ impl World {
         }
         if !running.is_empty() {
             self.settle().await;
-            if !self.ends_unwell.load(Ordering::SeqCst) {
-                self.check_quiet_restart(&running).await;
-            }
+        }
+        // Before the restart, which would mend what a running controller has missed.
+        self.judge.check(UNDER_WAY).await;
+        if !running.is_empty() && !self.ends_unwell.load(Ordering::SeqCst) {
+            self.check_quiet_restart(&running).await;
         }
         self.check_safety().await;
     }

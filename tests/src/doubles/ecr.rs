@@ -64,6 +64,10 @@ impl Ecr {
         let state = Arc::new(Mutex::new(State { planted, life: 12 * 3600, outage: None, calls, tokens }));
         let (served, counted, upstream) = (state.clone(), state.clone(), moto.map(|moto| moto.url.clone()));
         let handler = async move |head: Parts, body: Bytes| serve(&served, upstream.as_deref(), head, body).await;
+        let asked = state.clone();
+        world.judge.ask(move |password| {
+            lock(&asked).tokens.iter().find(|it| it.password == password).map(|it| it.expires > Timestamp::now())
+        });
         world.count_as_writes(move || lock(&counted).calls.len());
         world.keep(Self { server: Server::http(Router::new().fallback(handler)), state })
     }

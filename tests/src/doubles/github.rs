@@ -58,6 +58,8 @@ pub struct Token {
     pub value: String,
     /// On GitHub's clock.
     pub expires: Timestamp,
+    /// How many seconds that clock was ahead.
+    pub skew: i64,
     /// What runners can join, such as `orgs/acme`, or the account of an installation token.
     pub target: String,
     /// The permissions of an installation token. Null for a runner token.
@@ -163,7 +165,11 @@ impl GitHub {
             planted: world.planted.clone(),
         }));
         let server = serve(Router::new().fallback(routes::handle).with_state(state.clone()));
-        let counted = state.clone();
+        let (counted, asked) = (state.clone(), state.clone());
+        world.judge.ask(move |value| {
+            let token = lock(&asked).issued.iter().rfind(|token| token.value == value)?.clone();
+            Some(token.expires.as_second() - token.skew > Timestamp::now().as_second())
+        });
         world.count_as_writes(move || lock(&counted).calls.len());
         world.keep(Self { url: format!("{}{prefix}", server.url), server, state })
     }

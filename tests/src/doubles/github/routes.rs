@@ -189,7 +189,7 @@ impl State {
             format!("ghs_{APP_ID}_{}.{}-{}.{}_{}", part(40), part(300), self.planted.marker(), part(80), part(70));
         let expires = self.expiry();
         let body = json!({"token": value, "expires_at": expires.to_string(), "permissions": permissions, "repository_selection": selection});
-        self.issued.push(Token { value, expires, target, permissions, repositories });
+        self.issued.push(Token { value, expires, skew: self.skew, target, permissions, repositories });
         Ok(answer(201, body))
     }
 
@@ -236,7 +236,14 @@ impl State {
         let (value, expires) = (self.planted.marker(), self.expiry());
         // As in GitHub's own example: with milliseconds, and not in UTC.
         let body = json!({"token": value, "expires_at": format!("{:.3}", expires.display_with_offset(offset(-8)))});
-        self.issued.push(Token { value, expires, target, permissions: Value::Null, repositories: None });
+        self.issued.push(Token {
+            value,
+            expires,
+            skew: self.skew,
+            target,
+            permissions: Value::Null,
+            repositories: None,
+        });
         Ok(answer(201, body))
     }
 
