@@ -2,9 +2,12 @@
 
 use std::fmt;
 
-/// One write or issuing call of a run: the `nth` request that looks like this.
+use super::call::Kind;
+
+/// One call of a run: the `nth` request that looks like this.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Point {
+    pub kind: Kind,
     pub request: String,
     pub nth: usize,
 }
@@ -20,10 +23,18 @@ pub enum Blow {
     Status(u16),
     /// The request takes effect, and the connection drops instead of a reply.
     Drop,
+    /// The connection drops halfway through the reply.
+    Cut,
+    /// The request and its next two repeats are answered with 500.
+    Thrice,
+    /// From this request on, its service answers all with 503, for longer than the Lease lasts.
+    Outage,
     /// The request is never answered.
     Hang,
     /// The controller is frozen until another replica has finished the story, and then wakes up.
     Pause,
+    /// Like [`Blow::Pause`], and the request arrives only then.
+    Overtaken,
     /// Another replica starts, and the first gets SIGTERM.
     RollingRestart,
 }
@@ -50,20 +61,42 @@ pub enum Fault {
 impl Fault {
     /// Every fault for a scenario whose clean run made these calls.
     pub fn all(points: &[Point], one_replica: bool) -> Vec<Self> {
-        use Blow::{Drop, Hang, KillAfter, KillBefore, Pause, RollingRestart, Status};
+        use Blow::{Cut, Drop, Hang, KillAfter, KillBefore, Outage, Overtaken, Pause, RollingRestart, Status, Thrice};
         let mut faults = Vec::new();
         for point in points {
-            let blows = [KillBefore, KillAfter, Status(409), Status(429), Status(500), Drop, Hang];
-            faults.extend(blows.map(|blow| Self::At(point.clone(), blow)));
+            // A kill at a read is one before the next write, and only a write can meet a conflict.
+            let blows: &[_] = match point.kind {
+                Kind::Change => {
+                    &[KillBefore, KillAfter, Status(409), Status(429), Status(500), Drop, Hang, Thrice, Outage]
+                }
+                Kind::Event => &[KillBefore, KillAfter, Status(409), Status(429), Status(500), Drop, Hang],
+                Kind::Lease if point.request.contains(" GET ") => &[Status(500), Hang],
+                Kind::Lease => &[Status(409), Drop, Hang],
+                Kind::Read => &[Status(500), Cut, Hang],
+                Kind::List => &[Status(500), Cut],
+                Kind::NextPage => &[Status(410), Status(429), Cut, Hang],
+                Kind::Watch => &[Status(500)],
+            };
+            faults.extend(blows.iter().map(|&blow| Self::At(point.clone(), blow)));
         }
         faults.extend([Weather::LateEvents, Weather::Gone, Weather::SilentStream].map(Self::Throughout));
         if !one_replica {
-            let changes: Vec<_> = points.iter().filter(|point| !point.request.contains("/events")).collect();
-            faults.extend(changes.iter().map(|&point| Self::At(point.clone(), Pause)));
+            let changes: Vec<_> = points.iter().filter(|point| point.kind == Kind::Change).collect();
+            faults.extend(changes.iter().flat_map(|&point| [Pause, Overtaken].map(|it| Self::At(point.clone(), it))));
             faults.extend(changes.get(changes.len() / 2).map(|&point| Self::At(point.clone(), RollingRestart)));
             faults.push(Self::Throughout(Weather::TwoReplicas));
         }
         faults
+    }
+
+    /// Whether a run spends most of its time waiting.
+    pub fn is_idle(&self) -> bool {
+        self.is_slow() || self.freezes() || matches!(self, Self::At(_, Blow::Thrice | Blow::Outage))
+    }
+
+    /// Whether it freezes the controller until the story is over.
+    pub fn freezes(&self) -> bool {
+        matches!(self, Self::At(_, Blow::Pause | Blow::Overtaken))
     }
 
     /// Whether a run has to sit out one of the controller's long deadlines.

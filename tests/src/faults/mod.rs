@@ -1,13 +1,16 @@
-//! The fault sweep: each scenario runs once undisturbed, then once for every fault at every write,
+//! The fault sweep: each scenario runs once undisturbed, then once for every fault at every call,
 //! and each time it has to end in the same state. The shipped binaries have no hooks for this: a
 //! proxy stands between a controller and everything that it calls.
 
+mod call;
 mod fault;
+mod injector;
 mod inventory;
 mod proxy;
 mod renderings;
 mod scenarios;
 pub mod sweep;
+mod table;
 mod trial;
 
 use futures::future::LocalBoxFuture;
@@ -29,6 +32,8 @@ pub struct Scenario {
     pub one_replica: bool,
     /// Whether memory holds the only copy of something, so that a kill before it is saved must lose it.
     pub memory_only: bool,
+    /// How the descriptions of the faults that it cannot survive begin. Each is a limit that the promises state.
+    pub limits: &'static [&'static str],
 }
 
 impl Scenario {
@@ -38,7 +43,7 @@ impl Scenario {
         name: &'static str,
         play: for<'a> fn(&'a Trial) -> LocalBoxFuture<'a, Value>,
     ) -> Self {
-        Self { controller, name, play, cluster_wide: false, one_replica: false, memory_only: false }
+        Self { controller, name, play, cluster_wide: false, one_replica: false, memory_only: false, limits: &[] }
     }
 
     #[must_use]
@@ -49,6 +54,11 @@ impl Scenario {
     #[must_use]
     pub fn one_replica(self) -> Self {
         Self { one_replica: true, ..self }
+    }
+
+    #[must_use]
+    pub fn except(self, limits: &'static [&'static str]) -> Self {
+        Self { limits, ..self }
     }
 
     #[must_use]

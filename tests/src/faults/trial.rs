@@ -7,10 +7,12 @@ use serde_json::Value;
 
 use super::Scenario;
 use super::fault::{Blow, Fault, Point, Weather};
+use super::injector::Injector;
 use super::inventory::{self, Names};
-use super::proxy::{self, Injector};
+use super::proxy;
 use crate::cluster::Cluster;
 use crate::daemon::Signal;
+use crate::server::Server;
 use crate::wait::{self, PATIENCE};
 use crate::{Controller, Launch, Object, Release, World, json};
 
@@ -25,6 +27,16 @@ pub(super) struct Record {
     pub points: Vec<Point>,
     facts: String,
     shapes: Vec<String>,
+}
+
+/// How a run with a fault ended, if it did not fail.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Survived,
+    /// A creation that was overtaken made an object that nobody wants any more. All else is as it should be.
+    LeftOver,
+    /// The run did not need that call, as with a batched status.
+    NotReached,
 }
 
 impl Deref for Trial {
@@ -43,8 +55,14 @@ impl Trial {
 
     /// Puts a proxy in front of a store or an issuer at `url`, and returns the address to give the controller.
     pub fn proxy(&self, service: &'static str, url: &str) -> String {
-        let proxy = proxy::start(self.injector.clone(), service, url, &self.cluster.ca.pem());
-        self.keep(proxy).url.clone()
+        let proxy = proxy::router(self.injector.clone(), service, url, &self.cluster.ca.pem());
+        self.keep(Server::http(proxy)).url.clone()
+    }
+
+    /// Like [`Trial::proxy`] for another cluster's API server, with a certificate from that cluster's CA.
+    pub fn proxy_cluster(&self, other: &Cluster) -> String {
+        let proxy = proxy::router(self.injector.clone(), "other cluster", &other.url, &other.ca.pem());
+        self.keep(Server::https(proxy, other.ca.loopback().server_config())).url.clone()
     }
 
     /// Has `name`, which differs from run to run, compared as `word`.
@@ -60,7 +78,7 @@ impl Trial {
 
     /// Like [`Trial::run`], where `prepare` may change each replica's launch or fill its folder.
     pub async fn run_prepared(&self, release: &Release, prepare: impl Fn(Launch) -> Launch) -> Controller {
-        let server = self.proxy("kubernetes", &self.cluster.url);
+        let server = self.proxy(proxy::KUBERNETES, &self.cluster.url);
         let replica = async || {
             let mut launch = prepare(release.launch().await.through(&server));
             for arg in launch.args.iter_mut().filter(|arg| arg.starts_with("--lease-duration=")) {
@@ -69,7 +87,9 @@ impl Trial {
             self.spawn(launch)
         };
         let spare = match self.injector.fault {
-            Some(Fault::At(_, Blow::Pause | Blow::RollingRestart)) => Some(replica().await).inspect(Controller::kill),
+            Some(Fault::At(_, Blow::Pause | Blow::Overtaken | Blow::RollingRestart)) => {
+                Some(replica().await).inspect(Controller::kill)
+            }
             Some(Fault::Throughout(Weather::TwoReplicas)) => Some(replica().await),
             _ => None,
         };
@@ -125,20 +145,23 @@ impl Trial {
         Record { points, facts, shapes }
     }
 
-    /// Runs a scenario with a fault, and panics unless it ends as `clean` did. Returns whether the fault
-    /// struck: a call that one run makes, such as a batched status, another may not need.
-    pub(super) async fn disturb(cluster: Arc<Cluster>, scenario: &Scenario, fault: Fault, clean: &Record) -> bool {
-        let pauses = matches!(fault, Fault::At(_, Blow::Pause));
+    /// Runs a scenario with a fault, and panics unless it ends as `clean` did.
+    pub(super) async fn disturb(cluster: Arc<Cluster>, scenario: &Scenario, fault: Fault, clean: &Record) -> Outcome {
+        let freezes = fault.freezes();
         let trial = Self::new(cluster, scenario, Some(fault)).await;
         assert_eq!(trial.play(scenario).await, clean.facts, "the run ended with other facts than the clean one");
         trial.converge(scenario, clean).await;
         trial.settle().await;
-        if pauses && trial.injector.has_struck() {
-            trial.wake_victim(scenario, clean).await;
-        }
+        let left_over = freezes && trial.injector.has_struck() && trial.wake_victim(scenario, clean).await;
         trial.converge(scenario, clean).await;
+        // A fault may still hold up a pass, or a watch.
+        trial.judge.check(PATIENCE).await;
         trial.check_safety().await;
-        trial.injector.has_struck()
+        match (trial.injector.has_struck(), left_over) {
+            (false, _) => Outcome::NotReached,
+            (true, false) => Outcome::Survived,
+            (true, true) => Outcome::LeftOver,
+        }
     }
 
     async fn converge(&self, scenario: &Scenario, clean: &Record) {
@@ -159,14 +182,25 @@ impl Trial {
         .await;
     }
 
-    async fn wake_victim(&self, scenario: &Scenario, clean: &Record) {
+    /// Returns whether an overtaken creation left an object, which it removes: no condition on a
+    /// creation can say that its owner must still exist.
+    async fn wake_victim(&self, scenario: &Scenario, clean: &Record) -> bool {
         // The pause may have struck only a moment ago.
         self.converge(scenario, clean).await;
-        let before = inventory::versions(self).await;
+        let before = (inventory::versions(self).await, self.injector.outside_values().await);
+        let created = self.injector.let_overtaken_arrive().await;
         let (victim, _) = self.injector.victim.borrow().clone().unwrap();
         victim.signal(Signal::CONT);
         victim.ready().await;
         self.settle().await;
-        assert_eq!(inventory::versions(self).await, before, "a replica that woke up overwrote something");
+        let left_over = match created {
+            Some(removal) => removal.send().await.unwrap().status().is_success(),
+            None => false,
+        };
+        let after = (inventory::versions(self).await, self.injector.outside_values().await);
+        assert_eq!(after.0, before.0, "a replica that was replaced changed a Secret");
+        let changed: Vec<_> = before.1.iter().filter(|(read, value)| after.1.get(*read) != Some(value)).collect();
+        assert!(changed.is_empty(), "a replica that was replaced changed {changed:#?}\ninto {:#?}", after.1);
+        left_over
     }
 }

@@ -1,7 +1,9 @@
 //! The scenarios of the sweep, by controller.
 
 mod bridge_installation;
+mod other_cluster;
 mod pullsecret_merger;
+mod timers;
 mod tls_storage;
 mod token_refresher;
 mod upload_ingester;
@@ -15,6 +17,8 @@ pub fn all() -> Vec<super::Scenario> {
         pullsecret_merger::all(),
         bridge_installation::all(),
         tls_storage::all(),
+        timers::all(),
+        other_cluster::all(),
     ]
     .concat()
 }

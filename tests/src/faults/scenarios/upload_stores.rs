@@ -14,8 +14,9 @@ const SEEDED: &str = r#"{"user":"Ym9i"}"#;
 
 pub fn all() -> Vec<Scenario> {
     vec![
-        Scenario::new(CHART, "store in vault", |trial| Box::pin(vault(trial))),
-        Scenario::new(CHART, "store in aws", |trial| Box::pin(aws(trial))),
+        Scenario::new(CHART, "store in vault", |trial| Box::pin(vault(trial))).except(&["Overtaken at vault DELETE"]),
+        Scenario::new(CHART, "store in aws", |trial| Box::pin(aws(trial)))
+            .except(&["Overtaken at aws POST DeleteSecret"]),
     ]
 }
 
