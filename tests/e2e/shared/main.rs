@@ -6,6 +6,7 @@ mod flags;
 mod harness;
 mod lease;
 mod outbound;
+mod runbook;
 
 use quintet_tests::{Controller, Object, Value, eventually};
 
