@@ -187,6 +187,33 @@ pub struct TargetStatus {
     pub error: String,
 }
 
+impl RemoteSecret {
+    /// Drops the metadata that no pass reads, such as kubectl's copy of the whole object.
+    pub fn slim(mut self) -> Self {
+        (self.metadata.labels, self.metadata.managed_fields) = (None, None);
+        self.metadata.annotations.iter_mut().for_each(|all| all.retain(|name, _| name == names::RETAIN));
+        self
+    }
+
+    /// Whether an earlier pass has dealt with this very spec.
+    pub fn is_settled(&self) -> bool {
+        let mut conditions = self.status.iter().flat_map(|status| &status.conditions);
+        conditions.any(|it| it.type_ == "Deployed" && it.observed_generation == self.metadata.generation)
+    }
+
+    /// Whether a target may have a generated name that the status does not record.
+    pub fn lacks_names(&self) -> bool {
+        let named = self.status.iter().flat_map(|status| &status.targets).filter_map(TargetStatus::name);
+        self.spec.secret.name.is_empty() && (!self.is_settled() || named.count() < self.spec.targets.len())
+    }
+}
+
+impl StoredKeys {
+    pub fn of(data: &common::secret::Data) -> Self {
+        Self { keys: data.keys().take(MAX_KEYS).cloned().collect() }
+    }
+}
+
 impl SecretSpec {
     /// The type, with its default.
     pub fn type_or_default(&self) -> &str {

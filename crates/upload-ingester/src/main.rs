@@ -3,17 +3,21 @@
 //!
 //! All work for one RemoteSecret, its uploads included, happens in one pass at a time: see [`reconcile`].
 
+mod access;
 mod api;
+mod apply;
 mod args;
 mod audit;
 mod context;
-mod delivery;
-mod finalize;
-mod index;
-mod inputs;
+mod kubeconfig;
+mod memory;
 mod names;
+mod observe;
+mod observed;
+mod plan;
 mod reconcile;
-mod status;
+mod report;
+mod route;
 mod store;
 mod upload;
 mod watches;
@@ -36,16 +40,11 @@ fn main() -> anyhow::Result<ExitCode> {
 
 async fn run(process: Process, args: &Args) -> anyhow::Result<()> {
     let context = &Context::new(process, args).await?;
-    let work = async || {
-        context.reports.forget_all();
-        tokio::select! {
-            never = context.queue.run(&context.process.metrics, |key| reconcile::reconcile(context, key)) => never,
-            never = context.reports.survey(&args.scope.watch_namespace) => never,
-            never = context.store.maintain() => never,
-        }
+    let term = async || {
+        context.memory().forget_uploads();
+        watches::wake_all(context, None);
+        futures::join!(observe::events(context), context.store().maintain()).0
     };
-    tokio::select! {
-        never = watches::follow(context) => match never {},
-        never = common::leader::lead(&context.process, &args.lease, work) => match never {},
-    }
+    let (records, pass) = ((context.reads(), context.reporter()), async |job| reconcile::reconcile(context, job).await);
+    match common::operate(records, Some(&args.lease), watches::follow(context), term, pass).await {}
 }

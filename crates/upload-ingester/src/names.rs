@@ -30,9 +30,12 @@ pub const CLUSTER_URL: &str = "appstudio.redhat.com/object-cluster-url";
 pub const STORAGE_FINALIZER: &str = "appstudio.redhat.com/secret-storage";
 /// Held until the targets are cleaned up.
 pub const TARGETS_FINALIZER: &str = "appstudio.redhat.com/linked-objects";
+pub const FINALIZERS: [&str; 2] = [STORAGE_FINALIZER, TARGETS_FINALIZER];
 /// On a RemoteSecret, with the value `"true"`: its data and delivered objects outlive it.
 pub const RETAIN: &str = "quintet.dev/retain";
 
+/// The reason of a failing upload's Event.
+pub const UPLOAD_FAILED: &str = "cannot process upload secret";
 /// The owner's kind in the mark of what is delivered.
 pub const KIND: &str = "RemoteSecret";
 

@@ -3,100 +3,87 @@
 
 use std::convert::Infallible;
 
-use common::cache::Update;
+use common::Key;
+use common::mirror::{Mirror, Update};
 use common::secret::Mark;
 use common::watch::{Change, Watch};
-use common::{Key, key};
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::PartialObjectMeta;
 use kube::core::DeserializeGuard;
 
 use crate::api::RemoteSecret;
-use crate::context::Context;
-use crate::inputs::{Kind, UNSEEN};
+use crate::context::{Context, Mirrors, Role};
 use crate::names;
 use crate::upload::Pending;
 
 /// Keeps the context's view of the cluster current, for ever.
 pub async fn follow(context: &Context) -> Infallible {
-    let (process, scope) = (&context.process, &context.rules.watched);
-    let resources = Watch::<DeserializeGuard<RemoteSecret>>::new(process, scope);
-    let keep = |object: DeserializeGuard<RemoteSecret>| Some(object.0.ok().map(slim));
+    let Mirrors { resources, secrets, identities } = context.mirrors();
+    let resource = |object: DeserializeGuard<RemoteSecret>| Some(object.0.ok().map(RemoteSecret::slim));
+    let identity = |it: PartialObjectMeta<ServiceAccount>| names::label(&it.metadata, names::AUTH_ACCOUNT).map(drop);
     tokio::select! {
-        never = context.resources.follow(resources, keep, |update| on_resource(context, &update)) => never,
-        never = Watch::new(process, scope).run(|change| on_secret(context, &change)) => never,
-        never = Watch::new(process, scope).run(|change| on_account(context, &change)) => never,
+        never = watch(context, resources, resource, on_resource) => never,
+        never = watch(context, secrets, role, on_secret) => never,
+        never = watch(context, identities, identity, on_identity) => never,
     }
 }
 
-/// Drops the metadata that no pass reads, such as kubectl's copy of the whole object.
-pub fn slim(mut resource: RemoteSecret) -> RemoteSecret {
-    let metadata = &mut resource.metadata;
-    (metadata.labels, metadata.managed_fields) = (None, None);
-    metadata.annotations.iter_mut().for_each(|annotations| annotations.retain(|name, _| name == names::RETAIN));
-    resource
+/// Asks for a pass over each RemoteSecret that exists or has an upload, in one namespace or in all.
+pub fn wake_all(context: &Context, scope: Option<&str>) {
+    let resources = context.mirrors().resources.select(scope, |key, _| Some(key.clone()));
+    let uploads = context.mirrors().secrets.select(scope, |_, role| role.upload().map(Pending::owner));
+    resources.into_iter().chain(uploads).for_each(|key| context.reads().queue().add_bulk(key));
 }
 
-fn on_resource(context: &Context, update: &Update<'_, Option<RemoteSecret>>) {
-    if update.listed {
-        return context.queue.add_bulk(update.key.clone());
-    }
-    let version = update.new.and_then(Option::as_ref).map_or(UNSEEN, |resource| key::version(&resource.metadata));
-    wake(context, Kind::RemoteSecret, update.key, version);
-}
-
-fn on_secret(context: &Context, change: &Change<'_, PartialObjectMeta<Secret>>) {
-    context.delivered.take_in(change, delivered_for);
-    let before = context.uploads.take_in(change, Pending::of);
-    context.waiting.set(context.uploads.count() as u64);
-    let (secret, now) = match change {
-        Change::Applied(secret) => (secret, Pending::of(&secret.metadata)),
-        Change::Deleted(secret) => (secret, None),
-        Change::ListDone(scope) => return wake_all(context, *scope),
-        Change::ListStarted(_) | Change::Listed(_) => return,
-    };
-    let key = Key::of(&secret.metadata);
-    wake(context, Kind::Secret, &key, key::version(&secret.metadata));
-    // The end of an upload that was stored is no news; that of a failing one is.
-    let withdrawn = before.filter(|_| context.reports.withdraw(&key));
-    for upload in now.iter().chain(&withdrawn) {
-        wake(context, Kind::RemoteSecret, &upload.owner(), UNSEEN);
-    }
-}
-
-fn on_account(context: &Context, change: &Change<'_, PartialObjectMeta<ServiceAccount>>) {
-    let is_identity = |metadata: &ObjectMeta| names::label(metadata, names::AUTH_ACCOUNT).map(drop);
-    let was_identity = context.identities.take_in(change, is_identity).is_some();
-    match change {
-        Change::Applied(account) | Change::Deleted(account) => {
-            let key = Key::of(&account.metadata);
-            wake(context, Kind::ServiceAccount, &key, key::version(&account.metadata));
-            if was_identity != context.identities.contains(&key) {
-                wake_all(context, Some(&key.namespace));
-            }
+async fn watch<K: kube::Resource<DynamicType = ()> + Clone + serde::de::DeserializeOwned, T>(
+    context: &Context,
+    mirror: &Mirror<T>,
+    keep: fn(K) -> Option<T>,
+    changed: fn(&Context, Update<'_, T>),
+) -> Infallible {
+    let take_in = |change: Change<'_, K>| {
+        // Passes wait for the first list.
+        if let Change::ListDone(scope) = change
+            && !mirror.covers(scope.unwrap_or_default())
+        {
+            wake_all(context, scope);
         }
-        Change::ListDone(scope) => wake_all(context, *scope),
-        Change::ListStarted(_) | Change::Listed(_) => {}
+        context.reads().hear(&change);
+        mirror.take_in(change, keep, |update| changed(context, update));
+    };
+    Watch::new(context.process(), &context.rules().watched).run(take_in).await
+}
+
+fn role(PartialObjectMeta { metadata, .. }: PartialObjectMeta<Secret>) -> Option<Role> {
+    if let Some(mark) = Mark::of(&metadata) {
+        return (mark.owner.kind == names::KIND).then_some(Role::Delivered(mark.owner.key));
+    }
+    match names::annotation(&metadata, names::MANAGED_BY).and_then(|owner| owner.split_once('/')) {
+        Some((namespace, name)) => Some(Key::new(namespace, name)).filter(|it| it.check().is_ok()).map(Role::Delivered),
+        None => Pending::of(&metadata).map(Role::Upload),
     }
 }
 
-fn delivered_for(metadata: &ObjectMeta) -> Option<Key> {
-    if let Some(mark) = Mark::of(metadata) {
-        return (mark.owner.kind == names::KIND).then_some(mark.owner.key);
+fn on_resource(context: &Context, update: Update<'_, Option<RemoteSecret>>) {
+    if update.listed || update.new.is_none() || !context.reads().is_input::<RemoteSecret>(update.key) {
+        wake(context, update.key.clone(), update.listed);
     }
-    let (namespace, name) = names::annotation(metadata, names::MANAGED_BY)?.split_once('/')?;
-    Some(Key::new(namespace, name)).filter(|owner| owner.check().is_ok())
 }
 
-fn wake(context: &Context, kind: Kind, key: &Key, version: u64) {
-    context.inputs.heard(kind, key, version).into_iter().for_each(|owner| context.queue.add(owner));
+fn on_secret(context: &Context, update: Update<'_, Role>) {
+    let [old, new] = [update.old, update.new].map(|role| role?.upload());
+    context.memory().waiting.inc_by(i64::from(new.is_some()) - i64::from(old.is_some()));
+    // The end of an upload that was stored is no news; that of a failing one is.
+    let withdrawn = old.filter(|_| context.memory().uploads().failing.remove(update.key).is_some());
+    new.iter().chain(&withdrawn).for_each(|upload| wake(context, upload.owner(), update.listed));
 }
 
-/// After a list anything in its scope may have changed unheard, including what others deliver there.
-fn wake_all(context: &Context, scope: Option<&str>) {
-    let within = |key: &Key| scope.is_none_or(|namespace| namespace == key.namespace);
-    let resources = context.resources.keys().into_iter().filter(within);
-    let uploads = context.uploads.select(scope, |_, upload| Some(upload.owner()));
-    resources.chain(uploads).chain(context.inputs.readers_in(scope)).for_each(|key| context.queue.add_bulk(key));
+fn on_identity(context: &Context, update: Update<'_, ()>) {
+    if update.old != update.new {
+        wake_all(context, Some(&update.key.namespace));
+    }
+}
+
+fn wake(context: &Context, key: Key, listed: bool) {
+    if listed { context.reads().queue().add_bulk(key) } else { context.reads().queue().add(key) }
 }

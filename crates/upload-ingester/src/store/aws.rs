@@ -18,10 +18,9 @@ use common::secret::Data;
 use common::{Key, Problem, lock, text};
 use tokio::time::{Instant, sleep};
 
-use super::Stored;
-use super::args::Layout;
-use super::layout::{self, AwsValue};
-use client::{CURRENT, Client, Found};
+use super::layout::{self, AwsValue, Layout};
+use super::{Call, Store, Stored};
+use client::{CURRENT, Client, Fault, Found};
 
 /// The label under which a version is added. It stays on the newest one.
 const STAGED: &str = "QUINTET_STAGED";
@@ -54,65 +53,78 @@ pub struct SecretsManager {
     client: Client,
     prefix: String,
     layout: Layout,
+    purge: bool,
     /// The versions that recent writes replaced, and when.
     replaced: Mutex<HashMap<Key, (Option<String>, Instant)>>,
 }
 
+impl Store for SecretsManager {
+    fn read<'a>(&'a self, key: &'a Key) -> Call<'a, Stored> {
+        Box::pin(async move {
+            loop {
+                let stored = self.read_once(&self.name(key)).await?;
+                let lags = |(old, at): &(Option<String>, Instant)| *old == stored.version && at.elapsed() < MAX_LAG;
+                if !lock(&self.replaced).get(key).is_some_and(lags) {
+                    return Ok(stored);
+                }
+                sleep(MAX_LAG / 20).await;
+            }
+        })
+    }
+
+    fn write<'a>(&'a self, key: &'a Key, data: &'a Data, read: &'a Stored, upload: &'a str) -> Call<'a, ()> {
+        Box::pin(async move {
+            let (name, value) = (self.name(key), layout::to_aws(key, data, self.layout)?);
+            let result = match read.version.as_deref() {
+                None => self.create(key, &name, &value, upload).await,
+                Some(WAITING) => self.reuse(&name, &value, upload).await,
+                Some(old) => self.replace(&name, &value, upload, old).await,
+            };
+            match result {
+                Ok(()) => {
+                    let mut replaced = lock(&self.replaced);
+                    replaced.retain(|_, (_, at)| at.elapsed() < MAX_LAG);
+                    replaced.insert(key.clone(), (read.version.clone(), Instant::now()));
+                    Ok(())
+                }
+                // AWS has no code of its own for a lost race.
+                Err(problem)
+                    if Fault::of(&problem) == Some(Fault::Refused)
+                        && self.read_once(&name).await?.version != read.version =>
+                {
+                    Err(changed(&name))
+                }
+                Err(problem) => Err(problem),
+            }
+        })
+    }
+
+    fn delete<'a>(&'a self, key: &'a Key) -> Call<'a, ()> {
+        Box::pin(async move {
+            let name = self.name(key);
+            lock(&self.replaced).remove(key);
+            if !self.purge {
+                let Some(secret) = self.client.describe(&name).await?.filter(|secret| !secret.waits_for_deletion)
+                else {
+                    return Ok(());
+                };
+                let labelled = secret.version(DELETED);
+                if let Some(current) = secret.version(CURRENT).filter(|&current| Some(current) != labelled) {
+                    self.client.move_label(&name, DELETED, labelled, current).await?;
+                }
+            }
+            self.client.delete(&name, self.purge).await
+        })
+    }
+}
+
 impl SecretsManager {
-    pub fn new(http: Http, args: &AwsArgs, layout: Layout) -> Self {
+    pub fn new(http: Http, args: &AwsArgs, layout: Layout, purge: bool) -> Self {
         let prefix = match args.instance_id.as_deref().unwrap_or("spi-1") {
             "" => String::new(),
             id => format!("{id}/"),
         };
-        Self { client: Client::new(http), prefix, layout, replaced: Mutex::default() }
-    }
-
-    pub async fn read(&self, key: &Key) -> Result<Stored, Problem> {
-        loop {
-            let stored = self.read_once(&self.name(key)).await?;
-            let lags = |(old, at): &(Option<String>, Instant)| *old == stored.version && at.elapsed() < MAX_LAG;
-            if !lock(&self.replaced).get(key).is_some_and(lags) {
-                return Ok(stored);
-            }
-            sleep(MAX_LAG / 20).await;
-        }
-    }
-
-    pub async fn write(&self, key: &Key, data: &Data, read: &Stored, upload: &str) -> Result<(), Problem> {
-        let (name, value) = (self.name(key), layout::to_aws(key, data, self.layout)?);
-        let result = match read.version.as_deref() {
-            None => self.create(key, &name, &value, upload).await,
-            Some(WAITING) => self.reuse(&name, &value, upload).await,
-            Some(old) => self.replace(&name, &value, upload, old).await,
-        };
-        match result {
-            Ok(()) => {
-                let mut replaced = lock(&self.replaced);
-                replaced.retain(|_, (_, at)| at.elapsed() < MAX_LAG);
-                replaced.insert(key.clone(), (read.version.clone(), Instant::now()));
-                Ok(())
-            }
-            // AWS has no code of its own for a lost race.
-            Err(problem) if problem.reason == "Refused" && self.read_once(&name).await?.version != read.version => {
-                Err(changed(&name))
-            }
-            Err(problem) => Err(problem),
-        }
-    }
-
-    pub async fn delete(&self, key: &Key, purge: bool) -> Result<(), Problem> {
-        let name = self.name(key);
-        lock(&self.replaced).remove(key);
-        if !purge {
-            let Some(secret) = self.client.describe(&name).await?.filter(|secret| !secret.waits_for_deletion) else {
-                return Ok(());
-            };
-            let labelled = secret.version(DELETED);
-            if let Some(current) = secret.version(CURRENT).filter(|&current| Some(current) != labelled) {
-                self.client.move_label(&name, DELETED, labelled, current).await?;
-            }
-        }
-        self.client.delete(&name, purge).await
+        Self { client: Client::new(http), prefix, layout, purge, replaced: Mutex::default() }
     }
 
     fn name(&self, key: &Key) -> String {
@@ -126,7 +138,7 @@ impl SecretsManager {
             Found::Version { id, labels, value } => {
                 let data = (!labels.iter().any(|label| label == DELETED)).then(|| layout::from_aws(&value)).transpose();
                 let data = data.map_err(|cause| layout::unreadable(&format!("{name} in Secrets Manager"), &cause))?;
-                Ok(Stored { data, version: Some(id) })
+                Ok(Stored { data: data.map(Into::into), version: Some(id) })
             }
         }
     }

@@ -8,15 +8,16 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use common::secret::{self, Data, Mark, Origin, Owner, Parts, Step, Written};
-use common::{Key, Problem, Process, text};
+use common::{Key, Problem, Process, list, text};
+use futures::future::LocalBoxFuture;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{Api, ListParams, PartialObjectMeta};
+use kube::api::{ListParams, PartialObjectMeta};
 use serde_json::{Map, Value, json};
 
-use super::{Stored, TOO_LARGE};
+use super::{Call, Refusal, Store, Stored};
 
 /// The owner's kind in an entry's mark. It differs from a delivered Secret's, so neither passes for the other.
 const OWNER_KIND: &str = "RemoteSecretData";
@@ -33,93 +34,103 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
 pub struct Secrets {
     client: kube::Client,
     namespace: String,
+    purge: bool,
 }
 
-impl Secrets {
-    pub fn new(process: &Process) -> Self {
-        Self { client: process.client.clone(), namespace: process.namespace.to_string() }
+impl Store for Secrets {
+    fn read<'a>(&'a self, key: &'a Key) -> Call<'a, Stored> {
+        Box::pin(async move {
+            let Some(entry) = self.get(key).await? else { return Ok(Stored::default()) };
+            let data: Data = entry.data.into_iter().flatten().map(|(name, value)| (name, value.0)).collect();
+            Ok(Stored { data: Some(data.into()), version: entry.metadata.resource_version })
+        })
     }
 
-    pub async fn read(&self, key: &Key) -> Result<Stored, Problem> {
-        let Some(entry) = self.get(key).await? else { return Ok(Stored::default()) };
-        let data = entry.data.into_iter().flatten().map(|(name, value)| (name, value.0)).collect();
-        Ok(Stored { data: Some(data), version: entry.metadata.resource_version })
+    fn write<'a>(&'a self, key: &'a Key, data: &'a Data, read: &'a Stored, upload: &'a str) -> Call<'a, ()> {
+        Box::pin(async move {
+            let size: usize = data.values().map(Vec::len).sum();
+            if size > secret::MAX_SIZE {
+                let message = format!("the data of {key} would be {size} bytes, over the limit of 1 MiB; upload less");
+                return Err(Problem::await_edit(Refusal::TooLarge.word(), message));
+            }
+            let place = self.place(key);
+            let values: BTreeMap<_, _> =
+                data.iter().map(|(name, value)| (name.clone(), ByteString(value.clone()))).collect();
+            let step = match &read.version {
+                None => {
+                    let mut metadata = marked(&place, key);
+                    metadata.annotations.get_or_insert_default().insert(UPLOAD.to_owned(), upload.to_owned());
+                    creation(metadata, Some(values))
+                }
+                Some(version) => {
+                    let old = read.data.iter().flat_map(|data| data.keys());
+                    let mut changes: Map<_, _> = old.map(|name| (name.clone(), Value::Null)).collect();
+                    changes.extend(values.into_iter().map(|(name, value)| (name, json!(value))));
+                    let metadata = json!({"resourceVersion": version, "annotations": {UPLOAD: upload}});
+                    Step::Patch(json!({"metadata": metadata, "data": changes}))
+                }
+            };
+            self.save(&place, step).await
+        })
     }
 
-    pub async fn write(&self, key: &Key, data: &Data, read: &Stored, upload: &str) -> Result<(), Problem> {
-        let size: usize = data.values().map(Vec::len).sum();
-        if size > secret::MAX_SIZE {
-            let message = format!("the data of {key} would be {size} bytes, over the limit of 1 MiB; upload less");
-            return Err(Problem::await_edit(TOO_LARGE, message));
-        }
-        let place = self.place(key);
-        let values: BTreeMap<_, _> =
-            data.iter().map(|(name, value)| (name.clone(), ByteString(value.clone()))).collect();
-        let step = match &read.version {
-            None => {
-                let mut metadata = marked(&place, key);
-                metadata.annotations.get_or_insert_default().insert(UPLOAD.to_owned(), upload.to_owned());
-                creation(metadata, Some(values))
+    fn delete<'a>(&'a self, key: &'a Key) -> Call<'a, ()> {
+        Box::pin(async move {
+            let Some(entry) = self.get(key).await? else { return Ok(()) };
+            let place = self.place(key);
+            if !self.purge {
+                // The name follows from the entry's version, so a repeat finds its own copy.
+                let state = format!("{:?}{:?}", entry.metadata.uid, entry.metadata.resource_version);
+                let name = format!("{}-deleted-{}", place.name, &text::sha256_hex(state.as_bytes())[..8]);
+                let copy = Key::new(&self.namespace, name);
+                let mut metadata = marked(&copy, key);
+                metadata.labels.get_or_insert_default().insert(DELETED_LABEL.to_owned(), "true".to_owned());
+                let until = common::status::whole_seconds(Timestamp::now() + RECOVERY_WINDOW);
+                metadata.annotations.get_or_insert_default().insert(ERASE_AFTER.to_owned(), until.to_string());
+                match self.save(&copy, creation(metadata, entry.data)).await {
+                    Err(problem) if problem.is_stale() && secret::get(&self.client, &copy).await?.is_some() => {}
+                    result => result?,
+                }
             }
-            Some(version) => {
-                let old = read.data.iter().flat_map(Data::keys);
-                let mut changes: Map<_, _> = old.map(|name| (name.clone(), Value::Null)).collect();
-                changes.extend(values.into_iter().map(|(name, value)| (name, json!(value))));
-                let metadata = json!({"resourceVersion": version, "annotations": {UPLOAD: upload}});
-                Step::Patch(json!({"metadata": metadata, "data": changes}))
-            }
-        };
-        self.save(&place, step).await
+            secret::write(&self.client, &place, Step::Delete(Box::new(entry.metadata))).await.map(drop)
+        })
     }
 
-    pub async fn delete(&self, key: &Key, purge: bool) -> Result<(), Problem> {
-        let Some(entry) = self.get(key).await? else { return Ok(()) };
-        let place = self.place(key);
-        if !purge {
-            // The name follows from the entry's version, so a repeat finds its own copy.
-            let state = format!("{:?}{:?}", entry.metadata.uid, entry.metadata.resource_version);
-            let name = format!("{}-deleted-{}", place.name, &text::sha256_hex(state.as_bytes())[..8]);
-            let copy = Key::new(&self.namespace, name);
-            let mut metadata = marked(&copy, key);
-            metadata.labels.get_or_insert_default().insert(DELETED_LABEL.to_owned(), "true".to_owned());
-            let until = common::status::whole_seconds(Timestamp::now() + RECOVERY_WINDOW);
-            metadata.annotations.get_or_insert_default().insert(ERASE_AFTER.to_owned(), until.to_string());
-            match self.save(&copy, creation(metadata, entry.data)).await {
-                Err(problem) if problem.is_stale() && secret::get(&self.client, &copy).await?.is_some() => {}
-                result => result?,
-            }
-        }
-        secret::write(&self.client, &place, Step::Delete(Box::new(entry.metadata))).await.map(drop)
+    fn creates_unread(&self) -> bool {
+        true
     }
 
     /// Erases the copies of deleted data as they come due.
-    pub async fn expire_deleted(&self) -> Infallible {
-        loop {
-            if let Err(problem) = self.erase_due().await {
-                tracing::warn!(reason = problem.reason, "{problem}");
+    fn maintain(&self) -> LocalBoxFuture<'_, Infallible> {
+        Box::pin(async {
+            loop {
+                if let Err(problem) = self.erase_due().await {
+                    tracing::warn!(reason = problem.reason, "{problem}");
+                }
+                tokio::time::sleep(EXPIRY_INTERVAL).await;
             }
-            tokio::time::sleep(EXPIRY_INTERVAL).await;
-        }
+        })
+    }
+}
+
+impl Secrets {
+    pub fn new(process: &Process, purge: bool) -> Self {
+        Self { client: process.client.clone(), namespace: process.namespace.to_string(), purge }
     }
 
     async fn erase_due(&self) -> Result<(), Problem> {
-        let api = Api::<PartialObjectMeta<Secret>>::namespaced(self.client.clone(), &self.namespace);
         let selector = format!("{}={OWNER_KIND},{DELETED_LABEL}", secret::OWNER_LABEL);
-        let mut params = ListParams::default().labels(&selector).limit(50);
-        loop {
-            let page = api.list(&params).await.map_err(|error| {
-                Problem::kube(format_args!("list the deleted data in namespace {}", self.namespace), &error)
-            })?;
-            for copy in page.items.into_iter().filter(|copy| is_due(&copy.metadata, Timestamp::now())) {
-                let key = Key::of(&copy.metadata);
-                secret::write(&self.client, &key, Step::Delete(Box::new(copy.metadata))).await?;
-                tracing::info!(target: common::log::AUDIT, object = %key, action = "erase", "erased deleted data");
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(());
-            }
+        let (params, mut due) = (ListParams::default().labels(&selector).limit(50), Vec::new());
+        let keep = |copy: PartialObjectMeta<Secret>| due.extend(Some(copy.metadata).filter(is_due));
+        list::each(&self.client, Some(&self.namespace), params, keep).await.map_err(|error| {
+            Problem::kube(format_args!("list the deleted data in namespace {}", self.namespace), &error)
+        })?;
+        for copy in due {
+            let key = Key::of(&copy);
+            secret::write(&self.client, &key, Step::Delete(Box::new(copy))).await?;
+            tracing::info!(target: common::log::AUDIT, object = %key, action = "erase", "erased deleted data");
         }
+        Ok(())
     }
 
     /// The Secret that holds the data of `key`.
@@ -170,7 +181,7 @@ fn creation(metadata: ObjectMeta, data: Option<BTreeMap<String, ByteString>>) ->
 }
 
 /// A copy without a readable date is kept.
-fn is_due(copy: &ObjectMeta, now: Timestamp) -> bool {
-    let until = copy.annotations.as_ref().and_then(|annotations| annotations.get(ERASE_AFTER));
-    until.and_then(|until| until.parse::<Timestamp>().ok()).is_some_and(|until| until <= now)
+fn is_due(copy: &ObjectMeta) -> bool {
+    let until = crate::names::annotation(copy, ERASE_AFTER).and_then(|until| until.parse::<Timestamp>().ok());
+    until.is_some_and(|until| until <= Timestamp::now())
 }

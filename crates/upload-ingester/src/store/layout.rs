@@ -15,9 +15,7 @@ use common::{Key, Problem, text};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::TOO_LARGE;
-use super::args::Layout;
-
+const TOO_LARGE: &str = super::Refusal::TooLarge.word();
 /// Vault's default limits on one string and on one stored entry are 1 MiB, and it adds a little.
 const VAULT_MAX_SIZE: usize = 1_000_000;
 /// Vault's default limit on the members of a JSON object.
@@ -25,6 +23,15 @@ const VAULT_MAX_KEYS: usize = 10_000;
 const AWS_MAX_SIZE: usize = 65_536;
 /// The key that marks the encoded layout in Vault.
 const BYTES: &str = "bytes";
+
+/// The forms in which an outside store holds data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Layout {
+    /// Keys and values as text, wherever that loses nothing
+    Plain,
+    /// Always as remote-secret wrote it, which keeps the way back open
+    Encoded,
+}
 
 /// A value of Secrets Manager. It has no `Debug`, since it holds the data.
 pub enum AwsValue {

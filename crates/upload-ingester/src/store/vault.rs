@@ -14,14 +14,15 @@ use anyhow::Context;
 use common::http::{Http, Reply};
 use common::secret::Data;
 use common::{Key, Problem, Process};
+use futures::future::LocalBoxFuture;
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::args::Layout;
-use super::{Stored, TOO_LARGE, layout};
-use api::{Api, WRONG_MOUNT};
+use super::layout::{self, Layout};
+use super::{Call, Refusal, Store, Stored};
+use api::Api;
 pub use args::VaultArgs;
 use login::Login;
 
@@ -31,6 +32,7 @@ pub struct Vault {
     login: Login,
     mount: String,
     layout: Layout,
+    purge: bool,
     mount_is_checked: AtomicBool,
 }
 
@@ -53,52 +55,61 @@ struct Envelope<T> {
     data: T,
 }
 
+impl Store for Vault {
+    fn read<'a>(&'a self, key: &'a Key) -> Call<'a, Stored> {
+        Box::pin(async move {
+            let path = self.path(key);
+            let entry = self.get(&path).await?;
+            let data = entry.data.map(|data| layout::from_vault(data.get()).map(Into::into)).transpose();
+            let data = data.map_err(|cause| layout::unreadable(&format!("{path} in Vault"), &cause))?;
+            Ok(Stored { data, version: Some(entry.metadata.version.to_string()) })
+        })
+    }
+
+    fn write<'a>(&'a self, key: &'a Key, data: &'a Data, read: &'a Stored, _: &'a str) -> Call<'a, ()> {
+        Box::pin(async move {
+            let version = read.version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0);
+            self.put(&self.path(key), &layout::to_vault(key, data, self.layout)?, version).await
+        })
+    }
+
+    fn delete<'a>(&'a self, key: &'a Key) -> Call<'a, ()> {
+        Box::pin(async move {
+            if self.purge {
+                self.check_mount().await?;
+                let metadata = format!("{}/metadata/{key}", self.mount);
+                self.remove(&format!("{metadata}@deleted")).await?;
+                return self.remove(&metadata).await;
+            }
+            let path = self.path(key);
+            let Some(data) = self.get(&path).await?.data else { return Ok(()) };
+            let copy = format!("{path}@deleted");
+            match self.put(&copy, data.get(), self.get(&copy).await?.metadata.version).await {
+                // An entry from before Vault's limits were lowered must still be deletable.
+                Err(problem) if Refusal::of(&problem) != Some(Refusal::TooLarge) => return Err(problem),
+                _ => self.remove(&copy).await?,
+            }
+            self.remove(&path).await
+        })
+    }
+
+    /// Keeps the token alive.
+    fn maintain(&self) -> LocalBoxFuture<'_, Infallible> {
+        Box::pin(self.login.keep_alive(&self.api))
+    }
+}
+
 impl Vault {
-    pub fn new(process: &Process, http: Http, args: &VaultArgs, layout: Layout) -> anyhow::Result<Self> {
+    pub fn new(process: &Process, http: Http, args: &VaultArgs, layout: Layout, purge: bool) -> anyhow::Result<Self> {
         let host = args.vault_host.clone().context("--store vault needs --vault-host; pass Vault's URL")?;
         Ok(Self {
             api: Api { http, host, namespace: args.vault_namespace.clone() },
             login: Login::new(args.method(&process.namespace)?, process.client.clone()),
             mount: args.vault_data_path_prefix.clone().unwrap_or_else(|| "spi".to_owned()),
             layout,
+            purge,
             mount_is_checked: AtomicBool::new(false),
         })
-    }
-
-    pub async fn read(&self, key: &Key) -> Result<Stored, Problem> {
-        let path = self.path(key);
-        let entry = self.get(&path).await?;
-        let data = entry.data.map(|data| layout::from_vault(data.get())).transpose();
-        let data = data.map_err(|cause| layout::unreadable(&format!("{path} in Vault"), &cause))?;
-        Ok(Stored { data, version: Some(entry.metadata.version.to_string()) })
-    }
-
-    pub async fn write(&self, key: &Key, data: &Data, read: &Stored) -> Result<(), Problem> {
-        let version = read.version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0);
-        self.put(&self.path(key), &layout::to_vault(key, data, self.layout)?, version).await
-    }
-
-    pub async fn delete(&self, key: &Key, purge: bool) -> Result<(), Problem> {
-        if purge {
-            self.check_mount().await?;
-            let metadata = format!("{}/metadata/{key}", self.mount);
-            self.remove(&format!("{metadata}@deleted")).await?;
-            return self.remove(&metadata).await;
-        }
-        let path = self.path(key);
-        let Some(data) = self.get(&path).await?.data else { return Ok(()) };
-        let copy = format!("{path}@deleted");
-        match self.put(&copy, data.get(), self.get(&copy).await?.metadata.version).await {
-            // An entry from before Vault's limits were lowered must still be deletable.
-            Err(problem) if problem.reason != TOO_LARGE => return Err(problem),
-            _ => self.remove(&copy).await?,
-        }
-        self.remove(&path).await
-    }
-
-    /// Keeps the token alive.
-    pub async fn maintain(&self) -> Infallible {
-        self.login.keep_alive(&self.api).await
     }
 
     fn path(&self, key: &Key) -> String {
@@ -111,7 +122,9 @@ impl Vault {
         // A version 1 engine answers for an absent entry exactly as version 2 does.
         match &entry {
             Ok(entry) if entry.metadata.version == 0 => self.check_mount().await?,
-            Err(problem) if problem.reason == WRONG_MOUNT => self.mount_is_checked.store(false, Ordering::Relaxed),
+            Err(problem) if Refusal::of(problem) == Some(Refusal::WrongMount) => {
+                self.mount_is_checked.store(false, Ordering::Relaxed)
+            }
             Err(_) if reply.status.is_success() => self.check_mount().await?,
             _ => {}
         }
@@ -129,7 +142,7 @@ impl Vault {
         } else if is_too_large(&reply) {
             let message =
                 format!("cannot write {path}: it is over a size limit set in Vault or its proxy; upload less");
-            Err(Problem::await_edit(TOO_LARGE, message))
+            Err(Problem::await_edit(Refusal::TooLarge.word(), message))
         } else {
             Err(api::refusal(&format!("write {path}"), &reply))
         }
@@ -153,7 +166,7 @@ impl Vault {
         if found["options"]["version"] != "2" || found["path"] != format!("{}/", self.mount) {
             let fix = "correct --vault-data-path-prefix, or run `vault kv enable-versioning` on it";
             let message = format!("{} is not the mount of a KV version 2 engine in Vault; {fix}", self.mount);
-            return Err(Problem::retry(WRONG_MOUNT, message));
+            return Err(Problem::retry(Refusal::WrongMount.word(), message));
         }
         self.mount_is_checked.store(true, Ordering::Relaxed);
         Ok(())

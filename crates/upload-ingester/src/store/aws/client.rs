@@ -20,6 +20,11 @@ pub const CURRENT: &str = "AWSCURRENT";
 const RECOVERY_DAYS: i64 = 30;
 const NOT_FOUND: Option<&str> = Some("ResourceNotFoundException");
 
+common::reasons! {
+    /// The failures of [`common::aws::problem`] that the store acts on.
+    pub enum Fault { Refused, Unauthorized, NoCredentials, AwsMisconfigured }
+}
+
 /// What a name holds.
 pub enum Found {
     /// No secret, or one without a value.
@@ -165,7 +170,7 @@ impl Client {
         E: ProvideErrorMetadata + Error + 'static,
     {
         let problem = common::aws::problem(attempt(action, name), error);
-        if matches!(problem.reason, "Unauthorized" | "NoCredentials" | "AwsMisconfigured") {
+        if Fault::of(&problem).is_some_and(|fault| fault != Fault::Refused) {
             *lock(&self.sdk) = None;
         }
         problem

@@ -10,8 +10,7 @@ use reqwest::Method;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use serde::Deserialize;
 
-/// The reason of a problem with the engine's or the login's mount.
-pub const WRONG_MOUNT: &str = "WrongMount";
+const WRONG_MOUNT: &str = crate::store::Refusal::WrongMount.word();
 
 /// A Vault server, and the namespace in it.
 pub struct Api {

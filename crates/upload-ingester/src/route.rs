@@ -1,7 +1,13 @@
 //! By what right a RemoteSecret reaches a namespace. Nothing here does I/O.
 
+use std::time::Duration;
+
 use common::endpoint::{self, Endpoint};
-use common::{Problem, key};
+use common::{Fault, Problem, key};
+use k8s_openapi::jiff::SignedDuration;
+
+/// How long another cluster that does not answer can keep a RemoteSecret from going.
+const UNREACHABLE_LIMIT: SignedDuration = SignedDuration::from_hours(1);
 
 /// What the admin has set.
 #[derive(Default)]
@@ -13,6 +19,21 @@ pub struct Rules {
     pub local_server: Option<Endpoint>,
     /// The other clusters that a target may name.
     pub allowed: Vec<Endpoint>,
+    /// The text of `--ca-bundle`.
+    pub ca_bundle: Option<String>,
+    pub resync: Duration,
+    pub delete_rejected_after: Option<Duration>,
+}
+
+common::reasons! {
+    /// What bars the way to a target, so that its clean-up is given up.
+    pub enum Barrier { EndpointNotAllowed, InvalidName, InvalidSpec, NoCredentials, NoGrant, TargetRefused }
+}
+
+impl Barrier {
+    pub fn problem(self, message: String) -> Problem {
+        Problem::await_edit(self.word(), message)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,38 +58,58 @@ impl Rules {
 
     /// The way from a RemoteSecret in `home` to `namespace` in `cluster`.
     pub fn route(&self, home: &str, cluster: &str, namespace: &str, credentials: &str) -> Result<Route, Problem> {
-        let refuse = |reason, message: String| Err(Problem::await_edit(reason, message));
-        key::namespace(namespace).map_err(|cause| Problem::await_edit("InvalidSpec", cause))?;
+        key::namespace(namespace).map_err(|cause| Barrier::InvalidSpec.problem(cause))?;
         let with = |server| Ok(Route::Credentials { server, secret: credentials.to_owned() });
         if !cluster.is_empty() {
             let server: Endpoint =
-                cluster.parse().map_err(|cause| Problem::await_edit("InvalidSpec", format!("apiUrl: {cause}")))?;
+                cluster.parse().map_err(|cause| Barrier::InvalidSpec.problem(format!("apiUrl: {cause}")))?;
             endpoint::check(&self.allowed, server.url())?;
             if credentials.is_empty() {
-                return refuse("NoCredentials", format!("{server} needs a kubeconfig; set clusterCredentialsSecret"));
+                let message = format!("{server} needs a kubeconfig; set clusterCredentialsSecret");
+                return Err(Barrier::NoCredentials.problem(message));
             }
             return with(server);
         }
         if namespace == home {
             Ok(Route::Home)
         } else if namespace == self.own_namespace {
-            refuse("TargetRefused", format!("namespace {namespace} is the controller's own; choose another target"))
+            let message = format!("namespace {namespace} is the controller's own; choose another target");
+            Err(Barrier::TargetRefused.problem(message))
         } else if !credentials.is_empty() {
             let unknown = "the controller did not find its cluster's address at start-up; restart it";
-            self.local_server.clone().map_or_else(|| refuse("NoCluster", unknown.to_owned()), with)
+            self.local_server.clone().map_or_else(|| Err(Problem::await_edit(Fault::NoCluster.word(), unknown)), with)
         } else if self.watched.is_empty() || self.watched.iter().any(|watched| watched == namespace) {
             Ok(Route::Granted)
         } else {
             let message =
                 format!("the controller does not work in {namespace}; have an admin add it to watchNamespaces");
-            refuse("TargetRefused", message)
+            Err(Barrier::TargetRefused.problem(message))
         }
     }
+}
+
+pub fn is_refusal(problem: &Problem) -> bool {
+    matches!(Fault::of(problem), Some(Fault::Forbidden | Fault::Unauthorized))
+}
+
+/// Whether waiting is of no use to a clean-up. `deleted_for` is set for another cluster's target of a deleted RemoteSecret.
+pub fn gives_up(problem: &Problem, deleted_for: Option<SignedDuration>) -> bool {
+    let is_overdue = deleted_for.is_some_and(|time| time > UNREACHABLE_LIMIT) && !problem.is_stale();
+    is_refusal(problem) || Barrier::of(problem).is_some() || is_overdue
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_denial_is_final_and_an_outage_only_an_hour_after_the_deletion() {
+        let minutes = |minutes| Some(SignedDuration::from_mins(minutes));
+        let outage = Problem::retry("ApiUnavailable", "");
+        assert!(gives_up(&Problem::retry("NoGrant", ""), None));
+        assert_eq!([None, minutes(59), minutes(61)].map(|time| gives_up(&outage, time)), [false, false, true]);
+        assert!(!gives_up(&Problem::stale("it"), minutes(61)));
+    }
 
     #[test]
     fn each_target_takes_the_first_way_that_fits() {
@@ -77,6 +118,7 @@ mod tests {
             watched: vec!["home".into(), "next".into(), "quintet".into()],
             local_server: "https://local.example".parse().ok(),
             allowed: vec!["https://far.example".parse().unwrap()],
+            ..Rules::default()
         };
         for (url, namespace, credentials, expected) in [
             ("", "home", "", "home"),

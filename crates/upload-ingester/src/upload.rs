@@ -1,7 +1,9 @@
 //! What an upload asks for, and whether it may. Nothing here does I/O.
 
+use std::sync::Arc;
+
 use common::secret::{self, Data, Mark};
-use common::{Key, Problem, key, text};
+use common::{Key, Problem, Remedy, key, text};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -79,10 +81,53 @@ pub enum Turn {
     Superseded(Problem),
 }
 
+/// Why an upload was not taken in.
+pub struct Failure {
+    pub stage: Stage,
+    pub problem: Problem,
+    /// Whether the upload itself is at fault.
+    pub is_rejection: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Stage {
+    Find,
+    Create,
+    Validate,
+    Store,
+}
+
+impl From<Problem> for Failure {
+    /// A rejection.
+    fn from(problem: Problem) -> Self {
+        Self { stage: Stage::Validate, problem, is_rejection: true }
+    }
+}
+
+impl Stage {
+    /// Makes a failure that is not the upload's fault, and so is retried.
+    pub fn failure(self) -> impl Fn(Problem) -> Failure {
+        move |problem| {
+            let remedy = if problem.remedy == Remedy::AwaitEdit { Remedy::Retry } else { problem.remedy };
+            Failure { stage: self, problem: problem.with_remedy(remedy), is_rejection: false }
+        }
+    }
+
+    /// remote-secret's label value.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Find => "find_remote_secret_failed",
+            Self::Create => "create_remote_secret_failed",
+            Self::Validate => "invalid_upload_secret",
+            Self::Store => "storage_write_failed",
+        }
+    }
+}
+
 /// An upload that was read. It has no `Debug`, since it holds the values.
 pub struct Upload {
     pub metadata: ObjectMeta,
-    pub data: Data,
+    pub data: Arc<Data>,
     type_: String,
 }
 
@@ -90,7 +135,7 @@ impl From<Secret> for Upload {
     fn from(secret: Secret) -> Self {
         let type_ = secret::type_of(&secret).to_owned();
         let data = secret.data.into_iter().flatten().map(|(name, value)| (name, value.0)).collect();
-        Self { metadata: secret.metadata, data, type_ }
+        Self { metadata: secret.metadata, data: Arc::new(data), type_ }
     }
 }
 
@@ -136,7 +181,7 @@ impl Upload {
         let mut data = stored.cloned().ok_or_else(|| {
             invalid("the remote secret has no data for a partial upload to change; make a full upload first".to_owned())
         })?;
-        data.extend(self.data.clone());
+        data.extend(Data::clone(&self.data));
         for deleted in names::items(&self.metadata, names::DELETED_KEYS) {
             data.remove(deleted);
         }

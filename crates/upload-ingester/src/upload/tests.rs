@@ -16,7 +16,7 @@ fn data(keys: &[&str]) -> Data {
 }
 
 fn upload(type_: &str, keys: &[&str], annotations: Value) -> Upload {
-    Upload { metadata: metadata(json!({"annotations": annotations})), data: data(keys), type_: type_.to_owned() }
+    Upload { metadata: metadata(json!({"annotations": annotations})), data: data(keys).into(), type_: type_.into() }
 }
 
 fn spec(spec: Value) -> SecretSpec {

@@ -7,14 +7,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use common::{Key, Problem, key, text};
+use k8s_openapi::jiff::SignedDuration;
 
+use super::links::Links;
 use super::naming::Namer;
-use super::route::{Route, Rules};
 use super::spec::{Account, accounts, check, template};
 use crate::api::{self, MAX_TARGETS, RemoteSecret, SecretSpec, Strings, TargetStatus, Template};
+use crate::route::{Barrier, Route, Rules, gives_up};
 
 pub struct Plan {
-    pub owner: Key,
     pub sites: Vec<Site>,
     /// Whether it would put something in a place that the status does not list yet.
     pub has_new_places: bool,
@@ -54,8 +55,8 @@ struct Mentions<'a> {
 }
 
 impl Plan {
-    /// `found` gives the names of the Secrets in a local namespace that are marked as this resource's.
-    pub fn new(resource: &RemoteSecret, rules: &Rules, found: impl Fn(&str) -> Vec<String>) -> Self {
+    /// `marked` are the local Secrets that are marked as this resource's.
+    pub fn new(resource: &RemoteSecret, rules: &Rules, marked: &[Key]) -> Self {
         let mut mentions = BTreeMap::<_, Mentions<'_>>::new();
         for (position, target) in resource.spec.targets.iter().enumerate() {
             let site = (rules.cluster(&target.api_url), &target.namespace);
@@ -64,11 +65,13 @@ impl Plan {
         for entry in resource.status.iter().flat_map(|status| &status.targets) {
             mentions.entry((rules.cluster(&entry.api_url), &entry.namespace)).or_default().entries.push(entry);
         }
-        let mut plan = Self { owner: Key::of(&resource.metadata), sites: Vec::new(), has_new_places: false };
+        let (owner, mut plan) = (Key::of(&resource.metadata), Self { sites: Vec::new(), has_new_places: false });
         for ((cluster, namespace), mentions) in mentions {
-            let route = rules.route(&plan.owner.namespace, &cluster, namespace, mentions.credentials());
-            let found = || if cluster.is_empty() { found(namespace) } else { Vec::new() };
-            let (targets, leftovers) = mentions.places(&plan.owner, &resource.spec.secret, found);
+            let route = rules.route(&owner.namespace, &cluster, namespace, mentions.credentials());
+            let here = marked.iter().filter(|key| cluster.is_empty() && key.namespace == *namespace);
+            let found = || here.clone().map(|key| key.name.clone()).collect();
+            let (targets, leftovers) = mentions.places(&owner, &resource.spec.secret, found);
+            let recorded = mentions.entries.iter().flat_map(|entry| &entry.service_account_names);
             let mut site = Site {
                 cluster,
                 namespace: namespace.clone(),
@@ -76,9 +79,9 @@ impl Plan {
                 targets,
                 leftovers,
                 accounts: Vec::new(),
-                old_accounts: mentions.entries.iter().flat_map(|entry| entry.service_account_names.clone()).collect(),
+                old_accounts: recorded.filter_map(|name| key::name(name).ok()).collect(),
             };
-            let has_new_accounts = site.link(&plan.owner, &resource.spec.secret);
+            let has_new_accounts = site.link(&owner, &resource.spec.secret);
             let is_listed = |place: &Place| mentions.entries.iter().any(|entry| entry.name() == Some(&place.name));
             let mut live = site.targets.iter().filter(|place| place.problem.is_none());
             plan.has_new_places |= site.route.is_ok() && live.any(|place| has_new_accounts || !is_listed(place));
@@ -150,7 +153,7 @@ impl Mentions<'_> {
             let known = self.entries.iter().find(|entry| entry.name() == Some(&name));
             let mut place = Place::new(position, target, name, template, known.copied());
             if let Some(cause) = refusal {
-                place.fail(Problem::await_edit("InvalidSpec", cause));
+                place.fail(Barrier::InvalidSpec.problem(cause));
             }
             targets.push(place);
         }
@@ -172,7 +175,7 @@ impl Site {
         }
         match accounts(owner, spec, &self.old_accounts.iter().cloned().collect::<Vec<_>>()) {
             Ok(accounts) => self.accounts = accounts,
-            Err(cause) => self.fail(&Problem::await_edit("InvalidSpec", format!("spec.secret.linkedTo: {cause}"))),
+            Err(cause) => self.fail(&Barrier::InvalidSpec.problem(format!("spec.secret.linkedTo: {cause}"))),
         }
         self.accounts.iter().filter(|account| !self.old_accounts.remove(&account.name)).count() > 0
     }
@@ -182,12 +185,40 @@ impl Site {
         self.targets.iter_mut().filter(|place| place.problem.is_none()).for_each(|place| place.fail(problem.clone()));
     }
 
+    /// The references that belong on its ServiceAccounts. A leftover keeps its own while it has to stay.
+    pub fn links<'a>(&self, owner: &'a Key) -> Links<'a> {
+        let staying = self.leftovers.iter().filter(|_| self.is_frozen());
+        let delivered = self.targets.iter().chain(staying).filter_map(|place| place.entry.delivered());
+        let known = self.targets.iter().chain(&self.leftovers).map(|place| place.name.clone());
+        Links { owner, wanted: delivered.map(str::to_owned).collect(), known: known.collect() }
+    }
+
+    /// Takes in the result of the clean-up of each old ServiceAccount, and then of each leftover. What is
+    /// done or given up goes. Returns why, if something that was delivered is given up.
+    pub fn cleaned(
+        &mut self,
+        results: Vec<Result<(), Problem>>,
+        deleted_for: Option<SignedDuration>,
+    ) -> Option<Problem> {
+        let was_delivered = self.targets.iter().chain(&self.leftovers).any(|place| place.entry.delivered().is_some());
+        let failures = results.into_iter().map(Result::err);
+        let given_up = failures.clone().flatten().find(|problem| was_delivered && gives_up(problem, deleted_for));
+        let mut open = failures.map(|failure| failure.filter(|problem| !gives_up(problem, deleted_for)));
+        let mut unlinking = None;
+        self.old_accounts.retain(|_| open.next().flatten().map(|problem| unlinking.get_or_insert(problem)).is_some());
+        unlinking.iter().for_each(|problem| self.fail(problem));
+        // An entry also records the ServiceAccounts, so it stays while any of them is left.
+        let mut next_failure = || open.next().flatten().or_else(|| unlinking.clone());
+        self.leftovers.retain_mut(|place| next_failure().map(|problem| place.fail(problem)).is_some());
+        given_up
+    }
+
     /// Whether nothing may be removed here for now: a Secret that may replace a leftover is not in
     /// place, or the spec is refused and so says nothing reliable.
     pub fn is_frozen(&self) -> bool {
         self.targets.iter().any(|place| {
             let Some(problem) = place.problem.as_ref().filter(|_| !place.name.is_empty()) else { return false };
-            place.entry.expected_secret.is_some() || problem.reason == "InvalidSpec"
+            place.entry.expected_secret.is_some() || Barrier::of(problem) == Some(Barrier::InvalidSpec)
         })
     }
 }
@@ -215,6 +246,10 @@ impl Place {
     fn leftover(name: &str, entry: &TargetStatus) -> Self {
         let (labels, annotations) = Default::default();
         Self { position: usize::MAX, name: name.to_owned(), labels, annotations, entry: entry.clone(), problem: None }
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(&self.entry.namespace, &self.name)
     }
 
     /// Records that the Secret is in place.

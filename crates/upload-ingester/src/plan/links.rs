@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1::{LocalObjectReference, ObjectReference, ServiceA
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
+use super::Change;
 use super::spec::Account;
 use crate::api::Strings;
 use crate::names;
@@ -69,8 +70,16 @@ impl Links<'_> {
         Ok(account)
     }
 
+    /// Takes our references out of the ServiceAccount, or deletes a managed one.
+    pub fn removal(&self, found: ServiceAccount) -> Option<Change> {
+        match self.unlinked(&found) {
+            Some(wanted) => (wanted != found).then_some(Change::Unlink(wanted)),
+            None => Some(Change::DeleteAccount(found.metadata)),
+        }
+    }
+
     /// The ServiceAccount without our links, or `None` if it is ours to delete.
-    pub fn unlinked(&self, observed: &ServiceAccount) -> Option<ServiceAccount> {
+    fn unlinked(&self, observed: &ServiceAccount) -> Option<ServiceAccount> {
         let mut account = Some(observed).filter(|observed| !self.manages(observed))?.clone();
         let owner = self.owner.to_string();
         if names::items(&account.metadata, names::LINKED_BY).any(|it| it == owner)

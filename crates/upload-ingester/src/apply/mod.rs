@@ -1,0 +1,67 @@
+//! Carrying out [`Step`]s. Each write is conditional on what was read.
+
+pub mod site;
+
+use common::{Problem, finalizer, problem, secret};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::api::{Api, PostParams};
+
+use crate::api::RemoteSecret;
+use crate::context::Context;
+use crate::observed::Observed;
+use crate::plan::Step;
+use crate::store::Stored;
+use crate::{audit, names, observe};
+
+/// Takes the steps in order, up to the first that fails.
+pub async fn apply(
+    context: &Context,
+    observed: &mut Observed<'_>,
+    steps: impl IntoIterator<Item = Step>,
+) -> Result<(), Problem> {
+    for step in steps {
+        tracing::trace!(object = %observed.key, "next step: {step}");
+        if let Some(resource) = take(context, observed, step).await? {
+            observe::take(context, observed, resource);
+        }
+    }
+    Ok(())
+}
+
+/// Returns the RemoteSecret if the step changed it.
+async fn take(context: &Context, observed: &mut Observed<'_>, step: Step) -> Result<Option<RemoteSecret>, Problem> {
+    let (client, key) = (&context.process().client, observed.key);
+    match step {
+        Step::Hold => return finalizer::add(client, observed.existing()?, &names::FINALIZERS).await,
+        Step::Release(finalizers) => return finalizer::remove(client, observed.existing()?, &finalizers).await,
+        Step::Status(status) if observed.existing()?.status.as_ref() == Some(&status) => {}
+        Step::Status(status) => return common::status::write(client, observed.existing()?, &status).await.map(Some),
+        Step::Create(spec) => {
+            let mut resource = RemoteSecret::new(&key.name, *spec);
+            resource.metadata.finalizers = Some(names::FINALIZERS.map(str::to_owned).into());
+            match Api::namespaced(client.clone(), &key.namespace).create(&PostParams::default(), &resource).await {
+                Ok(created) => {
+                    audit::done(key, "create", format_args!("RemoteSecret {key}"), []);
+                    return Ok(Some(created));
+                }
+                Err(error) if problem::is_namespace_terminating(&error) => {}
+                Err(error) => return Err(Problem::kube(format_args!("create RemoteSecret {key}"), &error)),
+            }
+        }
+        Step::Store(upload, data, is_merge) => {
+            context.store().write(key, &data, &observed.stored()?, &upload.id()).await?;
+            let action = if is_merge { "merge" } else { "store" };
+            audit::done(key, action, format_args!("upload {}", upload.key), data.keys());
+            observed.stored = Some(Ok(Stored { data: Some(data), version: None }));
+        }
+        // Only the very version that was seen, so that a newer upload of the same name survives.
+        Step::DeleteUpload(upload) => {
+            let (uid, resource_version) = (Some(upload.uid), Some(upload.version.to_string()));
+            let seen = Box::new(ObjectMeta { uid, resource_version, ..ObjectMeta::default() });
+            secret::write(client, &upload.key, secret::Step::Delete(seen)).await?;
+            audit::done(key, "delete", format_args!("upload {}", upload.key), []);
+        }
+        Step::DeleteData => context.store().delete(key).await?,
+    }
+    Ok(None)
+}

@@ -1,0 +1,74 @@
+//! What a restart forgets: the failures of uploads, recent repairs, and the controller's own metrics.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use common::metrics::Metrics;
+use common::secret::{Fights, Outputs};
+use common::{Key, lock};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+
+use crate::upload::Pending;
+
+/// An Event that nothing has confirmed for this long has expired.
+const EVENT_LIFE: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Default)]
+pub struct Memory {
+    pub outputs: Outputs,
+    pub account_fights: Fights,
+    pub waiting: Gauge,
+    pub rejections: Family<[(&'static str, &'static str); 2], Counter>,
+    uploads: Mutex<Uploads>,
+}
+
+/// Only the leader writes the Events of uploads. So after one list it knows them all, and an upload
+/// that never failed costs no request for one.
+#[derive(Default)]
+pub struct Uploads {
+    pub failing: HashMap<Key, Failing>,
+    /// The names under which an Event of ours may exist, and when that was last so.
+    pub events: HashMap<Key, Instant>,
+    /// Whether `events` includes those of earlier leaders.
+    pub surveyed: bool,
+}
+
+pub struct Failing {
+    pub upload: Pending,
+    pub message: String,
+    pub since: Instant,
+    /// When its Event should be looked at again.
+    pub check_at: Instant,
+}
+
+impl Memory {
+    pub fn new(metrics: &Metrics) -> Self {
+        let memory = Self::default();
+        metrics.register("uploads_waiting", "Uploads that are still in their namespaces", memory.waiting.clone());
+        metrics.register("upload_rejections", "Uploads that failed, by cause", memory.rejections.clone());
+        memory
+    }
+
+    pub fn uploads(&self) -> MutexGuard<'_, Uploads> {
+        lock(&self.uploads)
+    }
+
+    /// Starts afresh, since another leader may have been at work.
+    pub fn forget_uploads(&self) {
+        *self.uploads() = Uploads::default();
+    }
+}
+
+impl Uploads {
+    /// Records that an Event of this name may exist.
+    pub fn confirm(&mut self, event: Key) {
+        if self.events.len() == self.events.capacity() {
+            self.events.retain(|_, confirmed| confirmed.elapsed() < EVENT_LIFE);
+            self.failing.retain(|_, failing| failing.check_at.elapsed() < EVENT_LIFE);
+        }
+        self.events.insert(event, Instant::now());
+    }
+}

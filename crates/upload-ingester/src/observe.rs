@@ -1,0 +1,135 @@
+//! Everything that a pass reads, from the mirrors, the cluster and the store.
+
+use std::convert::Infallible;
+
+use common::{Key, Problem, list, retry, secret, watch};
+use k8s_openapi::api::core::v1::{Event, Secret, ServiceAccount};
+use kube::api::{Api, ListParams};
+
+use crate::access::Access;
+use crate::api::RemoteSecret;
+use crate::context::{Context, Role};
+use crate::observed::Observed;
+use crate::route::{Barrier, Route};
+use crate::upload::{Pending, Upload};
+use crate::{kubeconfig, names};
+
+/// The uploads that wait for the RemoteSecret `owner`, oldest first.
+pub fn uploads(context: &Context, owner: &Key) -> Vec<Pending> {
+    let pick = |role: &Role| role.upload().filter(|upload| upload.is_for(&owner.name)).cloned();
+    let mut uploads = context.mirrors().secrets.select(Some(&owner.namespace), |_, role| pick(role));
+    uploads.sort_by_key(|upload| upload.version);
+    uploads
+}
+
+/// Finds the RemoteSecret.
+pub async fn observe(context: &Context, observed: &mut Observed<'_>) -> Result<(), Problem> {
+    let (key, mirrored) = (observed.key, context.mirrors().resources.get(observed.key));
+    if mirrored.is_none() && observed.uploads.is_empty() {
+        return Ok(());
+    }
+    context.reads().depend::<RemoteSecret>(key, key);
+    match mirrored.as_deref() {
+        Some(None) => {
+            let message = format!("RemoteSecret {key} does not fit its schema; correct it, or recreate it");
+            return Err(Barrier::InvalidSpec.problem(message));
+        }
+        // Deleting data on the word of a mirror could hit a successor of the same name.
+        Some(Some(resource)) if resource.metadata.deletion_timestamp.is_none() => {
+            take(context, observed, resource.clone())
+        }
+        _ => {
+            let api = Api::namespaced(context.process().client.clone(), &key.namespace);
+            let found = api.get_opt(&key.name).await;
+            let found = found.map_err(|error| Problem::kube(format_args!("read RemoteSecret {key}"), &error))?;
+            found.into_iter().for_each(|resource| take(context, observed, resource));
+        }
+    }
+    if observed.resource.as_ref().is_none_or(RemoteSecret::lacks_names) {
+        let is_own = |role: &Role| matches!(role, Role::Delivered(owner) if owner == key);
+        observed.marked = context.mirrors().secrets.select(None, |secret, role| is_own(role).then(|| secret.clone()));
+    }
+    Ok(())
+}
+
+/// Takes in the RemoteSecret as it was just read or written.
+pub fn take(context: &Context, observed: &mut Observed<'_>, resource: RemoteSecret) {
+    let resource = resource.slim();
+    context.mirrors().resources.put(&resource.metadata, Some(resource.clone()));
+    context.reads().saw::<RemoteSecret>(observed.key, &resource.metadata);
+    observed.resource = Some(resource);
+}
+
+pub async fn stored(context: &Context, observed: &mut Observed<'_>) {
+    observed.stored = Some(context.store().read(observed.key).await);
+}
+
+/// Reads the very version that the watch showed, or `None` if it no longer waits.
+pub async fn upload(context: &Context, pending: &Pending) -> Result<Option<Upload>, Problem> {
+    let Some(secret) = secret::get(&context.process().client, &pending.key).await? else { return Ok(None) };
+    match Pending::of(&secret.metadata) {
+        None => Ok(None),
+        Some(current) if current == *pending => Ok(Some(secret.into())),
+        // Others may have come in between, and only the watch can tell.
+        Some(_) => Err(Problem::stale(format_args!("upload {}", pending.key))),
+    }
+}
+
+/// Learns which Events of uploads earlier leaders left.
+pub async fn events(context: &Context) -> Infallible {
+    let params = ListParams::default().fields(&format!("reason={}", names::UPLOAD_FAILED)).limit(200);
+    let confirm = |event: Event| context.memory().uploads().confirm(Key::of(&event.metadata));
+    let watched = &context.rules().watched;
+    for scope in watched.iter().map(|namespace| Some(namespace.as_str())).chain(watched.is_empty().then_some(None)) {
+        for failures in 1.. {
+            let Err(error) = list::each(&context.process().client, scope, params.clone(), confirm).await else { break };
+            let problem = Problem::kube("list the Events of failing uploads", &error);
+            tracing::warn!(reason = problem.reason, "{problem}");
+            tokio::time::sleep(retry::backoff(failures)).await;
+        }
+    }
+    context.memory().uploads().surveyed = true;
+    std::future::pending().await
+}
+
+/// The way into a site, with the identity or the kubeconfig that its route calls for.
+pub async fn access<'a>(context: &'a Context, owner: &'a Key, route: &Route) -> Result<Access<'a>, Problem> {
+    let own = Access { context, owner, client: context.process().client.clone(), server: None, identity: None };
+    match route {
+        Route::Home => Ok(own),
+        Route::Granted => match &context.mirrors().identities.in_namespace(&owner.namespace)[..] {
+            [(account, _)] => Ok(Access { identity: Some(account.name.clone()), ..own }),
+            found => {
+                let (home, count, label) = (&owner.namespace, found.len(), names::AUTH_ACCOUNT);
+                let message =
+                    format!("namespace {home} has {count} ServiceAccounts labelled {label}; label exactly one");
+                Err(Barrier::NoGrant.problem(message))
+            }
+        },
+        Route::Credentials { server, secret } => {
+            let key = Key::new(&owner.namespace, secret);
+            let unusable = |cause: &str| Barrier::NoCredentials.problem(format!("Secret {key} {cause}"));
+            let secret = context.reads().secret(&own.client, owner, &key).await?;
+            let secret = secret.ok_or_else(|| unusable("does not exist; create it, with the key kubeconfig"))?;
+            let bytes =
+                secret::value(&secret, "kubeconfig").ok_or_else(|| unusable("has no key kubeconfig; add it"))?;
+            let config = kubeconfig::config(bytes, server, context.rules().ca_bundle.as_deref())
+                .map_err(|cause| unusable(&format!("has a kubeconfig that {cause}")))?;
+            let client = common::client::remote(context.process(), config)
+                .map_err(|problem| unusable(&format!("was read, but {problem}")))?;
+            Ok(Access { client, server: Some(server.clone()), ..own })
+        }
+    }
+}
+
+pub async fn secret(access: &Access<'_>, key: &Key) -> Result<Option<Secret>, Problem> {
+    access.approach::<Secret>(key).await?;
+    Ok(secret::get(&access.client, key).await?.inspect(|secret| access.saw(secret)))
+}
+
+pub async fn account(access: &Access<'_>, key: &Key) -> Result<Option<ServiceAccount>, Problem> {
+    access.approach::<ServiceAccount>(key).await?;
+    let found = Api::namespaced(access.client.clone(), &key.namespace).get_opt(&key.name).await;
+    let found = found.map_err(|error| Problem::kube(format_args!("read ServiceAccount {key}"), &error))?;
+    Ok(found.map(watch::slim).inspect(|account| access.saw(account)))
+}

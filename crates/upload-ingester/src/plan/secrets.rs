@@ -1,0 +1,57 @@
+//! Delivering and removing one Secret, under the ownership rule. A Secret that remote-secret marked
+//! as this RemoteSecret's counts as created.
+
+use common::secret::{self, Claim, Data, Mark, Owner, Parts, Step, Wanted};
+use common::{Key, Problem, text};
+use k8s_openapi::api::core::v1::Secret;
+
+use super::Change;
+use super::sites::Place;
+use crate::api::Strings;
+use crate::names;
+
+pub fn deliver(owner: &Key, place: &Place, type_: &str, data: &Data, found: Option<Secret>) -> Result<Change, Problem> {
+    let mut wanted = Wanted::new(place.key(), Owner::new(names::KIND, owner.clone()), Claim::Usual, data.clone());
+    wanted.type_ = Some(type_.to_owned());
+    wanted.labels.clone_from(&place.labels);
+    wanted.labels.insert(names::LINKED.to_owned(), "true".to_owned());
+    wanted.annotations.clone_from(&place.annotations);
+    wanted.annotations.extend([names::LINKED_BY, names::MANAGED_BY].map(|name| (name.to_owned(), owner.to_string())));
+    if let Some(unmarked) = found.as_ref().filter(|secret| Mark::of(&secret.metadata).is_none()) {
+        inherit(&mut wanted, place, unmarked)?;
+    }
+    let step = secret::plan(&wanted, found.as_ref())?;
+    Ok(Change::Deliver(Box::new(wanted), step, found))
+}
+
+/// Takes remote-secret's marks into account. It owned all of the data, and the metadata that the
+/// status records.
+fn inherit(wanted: &mut Wanted, place: &Place, observed: &Secret) -> Result<(), Problem> {
+    let conflict = |cause: String| Err(Problem::await_edit("Conflict", format!("Secret {} {cause}", wanted.key)));
+    match names::annotation(&observed.metadata, names::MANAGED_BY) {
+        Some(manager) if manager == wanted.owner.key.to_string() => {
+            let recorded = place.entry.deployed_secret.clone().unwrap_or_default();
+            let names = |map: Option<Strings>| map.into_iter().flat_map(Strings::into_keys).collect();
+            let keys = observed.data.iter().flat_map(|data| data.keys().cloned()).collect();
+            wanted.remove = Parts { keys, labels: names(recorded.labels), annotations: names(recorded.annotations) };
+            wanted.inherited = true;
+            Ok(())
+        }
+        Some(other) => conflict(format!("belongs to RemoteSecret {}; choose another name", text::quoted(other))),
+        None if names::label(&observed.metadata, names::UPLOAD).is_some() => {
+            conflict("is an upload; give the upload or the delivered Secret another name".to_owned())
+        }
+        None => Ok(()),
+    }
+}
+
+/// Deletes the Secret, or takes our parts out of an adopted one.
+pub fn remove(owner: &Key, found: Secret) -> Option<Change> {
+    let step = match Mark::of(&found.metadata) {
+        None if names::annotation(&found.metadata, names::MANAGED_BY) == Some(&owner.to_string()) => {
+            Step::Delete(Box::new(found.metadata.clone()))
+        }
+        _ => secret::plan_release(&Owner::new(names::KIND, owner.clone()), &found),
+    };
+    (step != Step::Nothing).then_some(Change::Remove(step, found))
+}

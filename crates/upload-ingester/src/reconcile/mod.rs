@@ -1,0 +1,95 @@
+//! One pass over one RemoteSecret: take in its uploads, read its data, deliver that, report.
+//!
+//! The order of writes is what makes a crash harmless. Finalizers come before stored data, the
+//! receipt before an upload's deletion, and a place's entry in the status before anything is put there.
+
+mod delivery;
+mod uploads;
+
+use common::{Key, Outcome, Problem};
+
+use crate::api::Status;
+use crate::apply::apply;
+use crate::context::Context;
+use crate::observed::Observed;
+use crate::plan::{self, Plan, Step};
+use crate::report::{self, Findings};
+use crate::upload::Stage;
+use crate::{audit, names, observe};
+use delivery::Delivery;
+
+pub async fn reconcile(context: &Context, key: Key) -> Outcome {
+    // The end of each first list asks for the pass again.
+    if !context.mirrors().secrets.covers(&key.namespace) || !context.mirrors().identities.covers(&key.namespace) {
+        return Ok(None);
+    }
+    let (key, rules, uploads) = (&key, context.rules(), &observe::uploads(context, &key));
+    let observed = &mut Observed { key, rules, uploads, resource: None, marked: Vec::new(), stored: None };
+    let mut findings = Findings::default();
+    let result = run(context, observed, &mut findings).await;
+    findings.problems.extend(result.err());
+    report::report(context, observed, findings).await
+}
+
+async fn run(context: &Context, observed: &mut Observed<'_>, findings: &mut Findings) -> Result<(), Problem> {
+    let loaded = async {
+        observe::observe(context, observed).await?;
+        let hold = (observed.resource.is_some() && !observed.is_deleted()).then_some(Step::Hold);
+        apply(context, observed, hold).await
+    };
+    if let Err(problem) = loaded.await {
+        report::uploads::waiting(context, observed.uploads, Stage::Find, &problem).await;
+        return Err(problem);
+    }
+    if observed.is_deleted() {
+        let finalized = finalize(context, observed, findings).await;
+        let message = format!("RemoteSecret {} is being deleted; the upload waits until it is gone", observed.key);
+        report::uploads::waiting(context, observed.uploads, Stage::Find, &Problem::retry("Terminating", message)).await;
+        return finalized;
+    }
+    let ingested = uploads::ingest(context, observed, &mut findings.problems).await;
+    if observed.resource.is_some() && !ingested.as_ref().is_err_and(Problem::is_stale) {
+        deliver(context, observed, findings).await?;
+    }
+    ingested
+}
+
+/// Reads the data and delivers it. Without usable data nothing is touched, not even a removed target.
+async fn deliver(context: &Context, observed: &mut Observed<'_>, findings: &mut Findings) -> Result<(), Problem> {
+    if observed.stored.is_none() {
+        observe::stored(context, observed).await;
+    }
+    let Some(data) = findings.judge(observed.existing()?, observed.stored()) else { return Ok(()) };
+    let mut plan = Plan::new(observed.existing()?, observed.rules, &observed.marked);
+    if plan.has_new_places {
+        let status = Status { targets: plan.entries(), ..observed.status() };
+        apply(context, observed, [Step::Status(Box::new(status))]).await?;
+    }
+    Delivery::new(context, observed)?.deliver(&mut plan, &data).await;
+    findings.add_delivery(&plan);
+    Ok(())
+}
+
+/// The end of a RemoteSecret. Each finalizer goes as soon as its own job is done.
+async fn finalize(context: &Context, observed: &mut Observed<'_>, findings: &mut Findings) -> Result<(), Problem> {
+    let (([has_data, has_targets], retains), mut done) = (plan::ending(observed.existing()?, observed.key)?, vec![]);
+    if has_targets {
+        let mut plan = Plan::new(observed.existing()?, observed.rules, &observed.marked).into_removal();
+        if retains {
+            let local = plan.sites.iter().filter(|site| site.cluster.is_empty()).flat_map(|site| &site.leftovers);
+            local.for_each(|place| context.memory().outputs.forget(&place.key()));
+        } else {
+            Delivery::new(context, observed)?.clean_up(&mut plan).await;
+            findings.problems.extend(plan.problems());
+            findings.targets = Some(plan.entries());
+        }
+        done.extend(findings.problems.all().is_empty().then_some(names::TARGETS_FINALIZER));
+    }
+    let deleted = apply(context, observed, (has_data && !retains).then_some(Step::DeleteData)).await;
+    if has_data && deleted.is_ok() {
+        let keys = observed.status().secret.unwrap_or_default().keys;
+        audit::done(observed.key, if retains { "retain" } else { "delete" }, "the stored data", &keys);
+        done.push(names::STORAGE_FINALIZER);
+    }
+    apply(context, observed, [Step::Release(done)]).await.and(deleted)
+}
