@@ -177,6 +177,11 @@ impl World {
         controller
     }
 
+    /// Every process that was started.
+    pub fn controllers(&self) -> Vec<Controller> {
+        lock(&self.controllers).clone()
+    }
+
     /// Starts one replica of a release, and waits until it is ready.
     pub async fn replica(&self, release: &Release) -> Controller {
         let controller = self.spawn(release.launch().await);

@@ -1,5 +1,6 @@
 //! The flags that controllers share. A controller flattens only the groups that it honours.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -76,6 +77,41 @@ pub struct OutboundArgs {
     pub ca_bundle: Option<PathBuf>,
 }
 
+/// Flags of the controllers that keep Secrets for themselves.
+#[derive(Args, Clone, Debug, Default)]
+pub struct LabelArgs {
+    /// A label for the Secrets that the controller keeps for itself; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
+    secret_label: Vec<(String, String)>,
+}
+
+impl LabelArgs {
+    /// The labels. Of a repeated key, the last counts.
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        self.secret_label.iter().cloned().collect()
+    }
+}
+
+/// Parses `KEY=VALUE` as a label that Kubernetes accepts, and that is not one of Quintet's own.
+pub fn label(text: &str) -> Result<(String, String), String> {
+    let is_word = |word: &str| {
+        let is_inner = |c: char| "-_.".contains(c);
+        word.len() <= 63
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || is_inner(c))
+            && word.trim_matches(is_inner) == word
+    };
+    let (name, value) = text.trim().split_once('=').ok_or("give KEY=VALUE, such as team=platform")?;
+    let (prefix, word) = name.split_once('/').map_or((None, name), |(prefix, word)| (Some(prefix), word));
+    if prefix == Some("quintet.dev") {
+        return Err("labels under quintet.dev are the controller's own; choose another key".to_owned());
+    }
+    if word.is_empty() || !is_word(word) || !is_word(value) || prefix.is_some_and(|it| key::name(it).is_err()) {
+        let rule = "use up to 63 letters, digits and inner '-', '_' or '.' for the key and for the value";
+        return Err(format!("that is not a label: {rule}; the key may start with a DNS name and '/'"));
+    }
+    Ok((name.to_owned(), value.to_owned()))
+}
+
 /// Parses the command line, or exits with the reason. Each `--some-flag` also reads `QUINTET_SOME_FLAG`.
 pub fn parse<P: Parser>() -> P {
     let mut command = with_environment(P::command());
@@ -145,6 +181,15 @@ mod tests {
             command.try_get_matches_from(["test", "--allow-endpoint=https://me:hunter2@x.example"]).unwrap_err();
         let message = without_logins(error).to_string();
         assert!(message.contains("--allow-endpoint") && !message.contains("hunter2"), "{message}");
+    }
+
+    #[test]
+    fn a_label_is_one_that_kubernetes_takes_and_not_our_own() {
+        assert_eq!(label("example.com/Cost_centre=a-1"), Ok(("example.com/Cost_centre".into(), "a-1".into())));
+        assert_eq!(label("empty="), Ok(("empty".into(), String::new())));
+        for bad in ["team", "team: a", "=a", "team=a b", "team=-a", "A.b/c=d", "a/b/c=d", "quintet.dev/owner-kind=x"] {
+            assert!(label(bad).is_err(), "{bad}");
+        }
     }
 
     #[test]

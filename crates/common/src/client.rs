@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
+use hyper::body::Body as _;
 use kube::client::Body;
 use kube::{Client, Config};
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 use tower::BoxError;
 
 use crate::leader::Fence;
 use crate::metrics::Metrics;
+use crate::turn::{self, Calling, Line, Receiving};
 use crate::{Fault, Problem, Process, lock, retry};
 
 const MAX_IN_FLIGHT: usize = 24;
@@ -38,10 +40,11 @@ pub(crate) async fn local(name: &'static str, namespace: Option<String>, metrics
 
 /// A client of another cluster, under the same rules and with a bound on concurrency of its own.
 pub fn remote(process: &Process, config: Config) -> Result<Client, Problem> {
-    let namespace = config.default_namespace.clone();
+    let (namespace, remote) = (config.default_namespace.clone(), Some(config.cluster_url.to_string()));
     let inner = OnceCell::from(connect(process.name, config)?);
     let guard = Guard {
         inner,
+        remote,
         service: "remote-cluster",
         max_reply: crate::http::MAX_REPLY,
         ..Guard::new(process.name, &process.metrics, &process.fence)
@@ -66,7 +69,9 @@ struct Guard {
     inner: OnceCell<Client>,
     guessed_namespace: Option<String>,
     max_reply: usize,
-    slots: Semaphore,
+    line: Line,
+    /// The address of another cluster.
+    remote: Option<String>,
     paused_until: Mutex<Instant>,
     metrics: Metrics,
     fence: Fence,
@@ -80,7 +85,8 @@ impl Guard {
             inner: OnceCell::new(),
             guessed_namespace: None,
             max_reply: usize::MAX,
-            slots: Semaphore::new(MAX_IN_FLIGHT),
+            line: Line::new(MAX_IN_FLIGHT),
+            remote: None,
             paused_until: Mutex::new(Instant::now()),
             metrics: metrics.clone(),
             fence: fence.clone(),
@@ -116,8 +122,11 @@ impl Guard {
         let streamed = request.extensions().get::<Streamed>().copied();
         let is_watch = streamed == Some(Streamed::Watch);
         let is_lease = request.uri().path().starts_with("/apis/coordination.k8s.io/");
-        let _slot = if is_watch || is_lease { None } else { Some(self.wait_for_turn().await?) };
-        if request.method() != Method::GET && !is_lease {
+        let is_read = request.method() == Method::GET;
+        turn::sending(request.body().size_hint().lower().try_into().unwrap_or(usize::MAX))?;
+        let _seat = self.remote.as_deref().map(Calling::new).transpose()?;
+        let _place = if is_watch || is_lease { None } else { Some(self.wait_for_turn().await) };
+        if !is_read && !is_lease {
             self.fence.check()?;
         }
         let exchange = async {
@@ -126,10 +135,12 @@ impl Guard {
                 return Ok(response);
             }
             let (head, body) = response.into_parts();
-            let body = Limited::new(body, self.max_reply).collect().await.map_err(kube::Error::Service)?;
-            Ok::<_, kube::Error>(Response::from_parts(head, Body::from(body.to_bytes())))
+            let body = read(Limited::new(body, self.max_reply), is_read).await.map_err(kube::Error::Service)?;
+            Ok::<_, kube::Error>(Response::from_parts(head, Body::from(body)))
         };
         let result = match tokio::time::timeout(DEADLINE, exchange).await {
+            // A reply that was put off for its size is no failed call.
+            Ok(Err(kube::Error::Service(inner))) if inner.is::<Problem>() => return Err(inner),
             Ok(result) => result.map_err(BoxError::from),
             Err(_) => Err(too_late()),
         };
@@ -144,14 +155,25 @@ impl Guard {
         result
     }
 
-    async fn wait_for_turn(&self) -> Result<tokio::sync::SemaphorePermit<'_>, BoxError> {
-        let slot = self.slots.acquire().await?;
+    async fn wait_for_turn(&self) -> impl Sized {
+        let place = self.line.enter().await;
         let until = *lock(&self.paused_until);
         if until > Instant::now() {
             tokio::time::sleep_until(until).await;
         }
-        Ok(slot)
+        place
     }
+}
+
+async fn read(mut body: Limited<Body>, can_be_repeated: bool) -> Result<Vec<u8>, BoxError> {
+    let (mut bytes, mut receiving) = (Vec::new(), Receiving::new(can_be_repeated));
+    while let Some(frame) = body.frame().await {
+        let chunk = frame?.into_data().unwrap_or_default();
+        receiving.add(chunk.len())?;
+        bytes.extend_from_slice(&chunk);
+    }
+    receiving.end();
+    Ok(bytes)
 }
 
 pub(crate) fn too_late() -> BoxError {

@@ -1,4 +1,4 @@
-//! Events. Each marks a change of state, so they are only ever created: the one verb needed is
+//! Events. They are only ever created: the one verb needed is
 //! `create` on core `events`.
 
 use std::collections::HashMap;
@@ -10,7 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::{Api, PostParams};
 
 use crate::status::Finding;
-use crate::{Key, Problem, Process, lock, problem, text};
+use crate::{Fault, Key, Problem, Process, lock, problem, text};
 
 /// An Event about `object`, with a generated name: `Normal` if the finding holds, else `Warning`.
 pub fn build(process: &Process, object: ObjectReference, finding: Finding<'_>) -> Event {
@@ -40,18 +40,25 @@ pub fn build(process: &Process, object: ObjectReference, finding: Finding<'_>) -
 
 /// Creates an Event about `object`. A failure is logged, and never fails the pass.
 pub async fn publish(process: &Process, object: ObjectReference, finding: Finding<'_>) {
+    try_publish(process, object, finding).await;
+}
+
+/// Returns false if it is worth trying again.
+pub(crate) async fn try_publish(process: &Process, object: ObjectReference, finding: Finding<'_>) -> bool {
     let event = build(process, object, finding);
     let namespace = event.metadata.namespace.as_deref().unwrap_or_default();
     let api = Api::<Event>::namespaced(process.client.clone(), namespace);
-    if let Err(error) = api.create(&PostParams::default(), &event).await
-        && !problem::is_namespace_terminating(&error)
-    {
-        let problem = Problem::kube(format_args!("create an Event in {namespace}"), &error);
-        tracing::warn!(reason = problem.reason, "{problem}");
+    match api.create(&PostParams::default(), &event).await {
+        Err(error) if !problem::is_namespace_terminating(&error) => {
+            let problem = Problem::kube(format_args!("create an Event in {namespace}"), &error);
+            tracing::warn!(reason = problem.reason, "{problem}");
+            Fault::of(&problem) != Some(Fault::ApiUnavailable)
+        }
+        _ => true,
     }
 }
 
-/// A reference to a Secret that may not exist. `kubectl describe` finds its Events only by `uid`.
+/// A reference to a Secret that may not exist.
 pub fn secret_reference(key: &Key, uid: Option<String>) -> ObjectReference {
     ObjectReference {
         api_version: Some("v1".to_owned()),

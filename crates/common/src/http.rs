@@ -2,22 +2,25 @@
 //! when asked to, and is never sent by a standby. Proxy variables are honoured.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use k8s_openapi::jiff::Timestamp;
-use reqwest::{Certificate, Request, RequestBuilder};
+use reqwest::{Request, RequestBuilder};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
-use url::{Origin, Url};
+use url::Url;
 
 use crate::args::OutboundArgs;
 use crate::endpoint::{self, Endpoint};
+use crate::trust::Trusting;
+pub use crate::trust::ca_bundle;
+use crate::turn::{self, Calling, Line, Receiving};
 use crate::{Problem, Process, Remedy, lock, retry, text};
 
-/// The time allowed for one call, from connecting to the last byte of the reply.
+/// The time allowed for one call, from connecting to the last byte of the reply. Waiting for a turn does not count.
 pub const DEADLINE: Duration = Duration::from_secs(15);
 /// The largest reply that is read.
 pub const MAX_REPLY: usize = 2 * 1024 * 1024;
@@ -27,9 +30,18 @@ const MAX_REDIRECTS: usize = 3;
 /// The outbound client. Clones share its connections.
 #[derive(Clone)]
 pub struct Http {
-    client: reqwest::Client,
+    trusting: Arc<Trusting>,
     process: Process,
-    slots: Arc<Mutex<HashMap<Origin, Weak<Semaphore>>>>,
+    hosts: Arc<Mutex<HashMap<String, Weak<Host>>>>,
+}
+
+/// A host to which calls are under way.
+struct Host {
+    line: Line,
+    /// Calls in a row that ran out of time.
+    unanswered: AtomicUsize,
+    /// Held by the one call that tries a silent host.
+    probe: Semaphore,
 }
 
 /// A complete reply, of any status. It has no `Debug`, since its body may hold a secret.
@@ -45,7 +57,9 @@ pub struct Reply {
 impl Reply {
     /// Decodes the body. The error gives a position and nothing else.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, String> {
-        serde_json::from_slice(&self.body).map_err(|error| match self.body.trim_ascii_start().first() {
+        // Servers send a byte-order mark, or Latin-1 in a description, and mean no harm by it.
+        let (body, ..) = encoding_rs::UTF_8.decode(&self.body);
+        serde_json::from_str(&body).map_err(|error| match body.trim_start().bytes().next() {
             None => "an empty body".to_owned(),
             Some(b'<') => "an HTML page instead of JSON".to_owned(),
             Some(_) => text::json_error(&error),
@@ -70,34 +84,21 @@ pub fn secret_header(value: &str) -> Option<HeaderValue> {
     Some(value)
 }
 
-/// The text of `--ca-bundle`, checked to hold certificates, if the flag was given.
-pub fn ca_bundle(args: &OutboundArgs) -> anyhow::Result<Option<String>> {
-    let Some(path) = &args.ca_bundle else { return Ok(None) };
-    let file = format!("--ca-bundle {}", path.display());
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {file}"))?;
-    let pem = text::decode(&bytes).map_err(|cause| anyhow!("{file} {cause}"))?;
-    let pem = pem.lines().map(str::trim).collect::<Vec<_>>().join("\n") + "\n";
-    let usable = Certificate::from_pem_bundle(pem.as_bytes()).is_ok_and(|roots| !roots.is_empty());
-    ensure!(usable, "{file} holds no PEM certificate; give it the CA's BEGIN CERTIFICATE blocks");
-    Ok(Some(pem))
-}
-
 impl Http {
     /// A client that trusts the system's roots and those of `--ca-bundle`.
     pub fn new(process: &Process, args: &OutboundArgs) -> anyhow::Result<Self> {
-        let roots = Certificate::from_pem_bundle(ca_bundle(args)?.unwrap_or_default().as_bytes())?;
-        let client = reqwest::Client::builder()
-            .user_agent(process.user_agent())
-            .redirect(reqwest::redirect::Policy::none())
-            .tls_certs_merge(roots)
-            .build()
-            .context("cannot set up TLS; check --ca-bundle and the system's root certificates")?;
-        Ok(Self { client, process: process.clone(), slots: Arc::default() })
+        let trusting = Arc::new(Trusting::new(args, process.user_agent())?);
+        Ok(Self { trusting, process: process.clone(), hosts: Arc::default() })
+    }
+
+    /// The text of `--ca-bundle` as it last was fit for use, for a client of another cluster.
+    pub fn ca_bundle(&self) -> Option<String> {
+        self.trusting.bundle()
     }
 
     /// Starts a request. Pass a tenant's URL to [`Http::send_within`], and an admin's to either.
     pub fn request(&self, method: Method, url: Url) -> RequestBuilder {
-        self.client.request(method, url)
+        self.trusting.client().request(method, url)
     }
 
     /// Sends one request and reads its reply. `service` labels the metric and appears in messages.
@@ -136,19 +137,20 @@ impl Http {
         Err(refuse("in a loop"))
     }
 
-    fn slots_of(&self, origin: Origin) -> Arc<Semaphore> {
-        let mut slots = lock(&self.slots);
-        slots.retain(|_, slots| slots.strong_count() > 0);
-        slots.get(&origin).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let new = Arc::new(Semaphore::new(MAX_PER_ORIGIN));
-            slots.insert(origin, Arc::downgrade(&new));
+    fn host(&self, origin: &str) -> Arc<Host> {
+        let mut hosts = lock(&self.hosts);
+        hosts.retain(|_, host| host.strong_count() > 0);
+        hosts.get(origin).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let new =
+                Arc::new(Host { line: Line::new(MAX_PER_ORIGIN), unanswered: 0.into(), probe: Semaphore::new(1) });
+            hosts.insert(origin.to_owned(), Arc::downgrade(&new));
             new
         })
     }
 
     async fn execute(&self, service: &'static str, request: Request) -> Result<Reply, Problem> {
-        let place = format!("{service} at {}", request.url().origin().ascii_serialization());
-        let slots = self.slots_of(request.url().origin());
+        let origin = request.url().origin().ascii_serialization();
+        let place = format!("{service} at {origin}");
         let unreachable = |cause: &str| {
             let fix = if cause.contains("certificate") {
                 "add its CA to --ca-bundle (chart value caBundle), or correct the host name"
@@ -158,23 +160,38 @@ impl Http {
             Problem::retry("Unreachable", format!("cannot reach {place} ({cause}); {fix}"))
         };
         let failed = |error: reqwest::Error| unreachable(&text::root_cause(&error.without_url()));
+        let too_late = || unreachable(&format!("no complete reply within {} s", DEADLINE.as_secs()));
+
+        turn::sending(request.body().and_then(|body| body.as_bytes()).map_or(0, <[u8]>::len))?;
+        let (_seat, host) = (Calling::new(&origin)?, self.host(&origin));
+        let _place = host.line.enter().await;
+        self.process.fence.check()?;
+        // Hundreds of callers could else each wait their turn to time out, and report nothing for minutes.
+        let is_silent = host.unanswered.load(Ordering::Relaxed) >= MAX_PER_ORIGIN;
+        let _probe = is_silent.then(|| host.probe.try_acquire()).transpose().map_err(|_| too_late())?;
+        // AWS reads by POST. Any other POST may issue a credential, which must not be dropped.
+        let target = request.headers().get("x-amz-target").map(HeaderValue::as_bytes);
+        let is_read = request.method() == Method::GET || target.is_some_and(|it| it.ends_with(b".GetSecretValue"));
         let exchange = async {
-            let _slot = slots.acquire().await;
-            self.process.fence.check()?;
-            let mut response = self.client.execute(request).await.map_err(failed)?;
-            let mut body = Vec::new();
+            let mut response = self.trusting.client().execute(request).await.map_err(failed)?;
+            let (mut body, mut receiving) = (Vec::new(), Receiving::new(is_read));
             while let Some(chunk) = response.chunk().await.map_err(failed)? {
                 if body.len() + chunk.len() > MAX_REPLY {
                     return Err(Problem::retry("BadReply", format!("{place} sent more than 2 MiB; check the URL")));
                 }
+                receiving.add(chunk.len())?;
                 body.extend_from_slice(&chunk);
             }
+            receiving.end();
             Ok(Reply { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
         };
-        let result = tokio::time::timeout(DEADLINE, Box::pin(exchange))
-            .await
-            .unwrap_or_else(|_| Err(unreachable(&format!("no complete reply within {} s", DEADLINE.as_secs()))));
-        self.process.metrics.upstream(service, result.as_ref().ok().map(|reply| reply.status.as_u16()));
+        let result = tokio::time::timeout(DEADLINE, Box::pin(exchange)).await;
+        let unanswered = if result.is_ok() { 0 } else { host.unanswered.load(Ordering::Relaxed) + 1 };
+        host.unanswered.store(unanswered, Ordering::Relaxed);
+        let result = result.unwrap_or_else(|_| Err(too_late()));
+        if !result.as_ref().is_err_and(Problem::is_stale) {
+            self.process.metrics.upstream(service, result.as_ref().ok().map(|reply| reply.status.as_u16()));
+        }
         result
     }
 }
@@ -184,4 +201,16 @@ fn build(service: &str, request: RequestBuilder) -> Result<Request, Problem> {
         let message = format!("a value meant for {service} cannot be sent in a header; remove its line breaks");
         Problem::await_edit("InvalidRequest", message)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_is_read_with_a_byte_order_mark_and_with_latin_1_in_its_prose() {
+        let body = b"\xef\xbb\xbf{\"token\": \"t\", \"note\": \"g\xfcltig\"}\r\n".to_vec();
+        let reply = Reply { status: StatusCode::OK, headers: HeaderMap::new(), body };
+        assert_eq!(reply.json::<serde_json::Value>().unwrap()["token"], "t");
+    }
 }

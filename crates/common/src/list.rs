@@ -3,29 +3,60 @@
 //! `kubectl apply` copies a Secret's values into an annotation, so even a page of metadata can take
 //! many megabytes. Here no more than one item is in memory.
 
+use std::time::Duration;
+
 use futures::AsyncBufReadExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use kube::Resource;
 use kube::api::{ListParams, ObjectList};
 use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::client::{self, Streamed};
+use crate::retry;
+
+/// How often a later page is tried. A broken connection counts thrice: it may be a restore of etcd,
+/// after which the pages would not fit together.
+const TRIES: u32 = 8;
+/// The server forgets a list's place after five minutes, so one that has taken this long asks for
+/// ever larger pages. They cost no more memory.
+const SLOW: Duration = Duration::from_secs(20);
+const LARGEST_PAGE: u32 = 5000;
 
 /// Hands each object in a namespace, or in all, to `each`. `params` should set a limit for a page.
-/// Returns the resourceVersion of the list. After an error the list is incomplete.
+/// A page that fails is read again, so `each` may get an object twice. Returns the resourceVersion of
+/// the list. After an error the list is incomplete.
 pub async fn each<K: Resource<DynamicType = ()> + DeserializeOwned>(
     client: &kube::Client,
     scope: Option<&str>,
     mut params: ListParams,
     mut each: impl FnMut(K),
 ) -> kube::Result<String> {
-    let requests = kube::core::Request::new(K::url_path(&(), scope));
+    let (requests, started) = (kube::core::Request::new(K::url_path(&(), scope)), Instant::now());
+    let mut failures = 0;
     loop {
         let request = if K::metadata_api() { requests.list_metadata(&params) } else { requests.list(&params) };
-        let page = page(client, request.map_err(kube::Error::BuildRequest)?, &mut each).await?;
-        params.continue_token = page.continue_.filter(|token| !token.is_empty());
+        let page = match page(client, request.map_err(kube::Error::BuildRequest)?, &mut each).await {
+            Ok(page) => page,
+            Err(error) => {
+                failures += match &error {
+                    kube::Error::Api(status) if status.code == 429 || status.code >= 500 => 1,
+                    kube::Error::Api(_) => TRIES,
+                    _ => 3,
+                };
+                if params.continue_token.is_none() || failures >= TRIES {
+                    return Err(error);
+                }
+                sleep(retry::backoff(failures) / 8).await;
+                continue;
+            }
+        };
+        (params.continue_token, failures) = (page.continue_.filter(|token| !token.is_empty()), 0);
         if params.continue_token.is_none() {
             return Ok(page.resource_version.unwrap_or_default());
+        }
+        if started.elapsed() > SLOW {
+            params.limit = params.limit.map(|limit| limit.saturating_mul(2).min(LARGEST_PAGE));
         }
     }
 }
@@ -40,18 +71,16 @@ async fn page<K: DeserializeOwned>(
     let mut body = std::pin::pin!(client.request_stream(request).await?);
     let mut splitter = Splitter::default();
     let mut decode = |item: &[u8]| serde_json::from_slice(item).map(&mut each);
-    let read = async {
-        loop {
-            let chunk = body.fill_buf().await.map_err(kube::Error::ReadEvents)?;
-            if chunk.is_empty() {
-                return splitter.finish().map_err(kube::Error::SerdeError);
-            }
-            let length = chunk.len();
-            splitter.feed(chunk, &mut decode).map_err(kube::Error::SerdeError)?;
-            body.consume_unpin(length);
+    loop {
+        let chunk = timeout(client::DEADLINE, body.fill_buf()).await;
+        let chunk = chunk.map_err(|_| kube::Error::Service(client::too_late()))?.map_err(kube::Error::ReadEvents)?;
+        if chunk.is_empty() {
+            return splitter.finish().map_err(kube::Error::SerdeError);
         }
-    };
-    tokio::time::timeout(client::DEADLINE, read).await.map_err(|_| kube::Error::Service(client::too_late()))?
+        let length = chunk.len();
+        splitter.feed(chunk, &mut decode).map_err(kube::Error::SerdeError)?;
+        body.consume_unpin(length);
+    }
 }
 
 /// Cuts the objects out of a list's one top-level array. It only counts brackets: serde_json checks

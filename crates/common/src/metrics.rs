@@ -1,5 +1,6 @@
 //! The metrics that every controller serves. Labels hold names and fixed words, never messages.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -42,6 +43,9 @@ pub struct Metrics {
     upstream: Family<Labels<2>, Counter>,
     expiry: Family<Labels<2>, Gauge>,
     failures: Family<Labels<2>, Gauge>,
+    ready: Family<Labels<3>, Gauge>,
+    /// The reason in each object's one series of `ready`.
+    reasons: Arc<Mutex<BTreeMap<Key, Box<str>>>>,
 }
 
 impl Default for Metrics {
@@ -53,6 +57,8 @@ impl Default for Metrics {
             upstream: Family::default(),
             expiry: Family::default(),
             failures: Family::default(),
+            ready: Family::default(),
+            reasons: Arc::default(),
         };
         metrics.register("reconciles", "Passes over an object, by outcome", metrics.reconciles.clone());
         metrics.register("reconcile_duration_seconds", "Time that a pass takes", metrics.duration.clone());
@@ -63,6 +69,7 @@ impl Default for Metrics {
             metrics.expiry.clone(),
         );
         metrics.register("consecutive_failures", "Failed passes since the last success", metrics.failures.clone());
+        metrics.register("ready", "1 while the outputs are in place, current and unexpired", metrics.ready.clone());
         metrics
     }
 }
@@ -108,16 +115,35 @@ impl Metrics {
         }
     }
 
+    /// Sets whether an object is ready and why, or that nothing is known of it.
+    pub(crate) fn set_ready(&self, key: &Key, state: Option<(bool, &str)>) {
+        let labels = |reason: &str| {
+            let [namespace, name] = object(key);
+            [namespace, name, label("reason", reason)]
+        };
+        let mut reasons = lock(&self.reasons);
+        if let Some(old) = reasons.remove(key) {
+            self.ready.remove(&labels(&old));
+        }
+        if let Some((is_ready, reason)) = state {
+            reasons.insert(key.clone(), reason.into());
+            self.ready.get_or_create(&labels(reason)).set(is_ready.into());
+        }
+    }
+
     /// Removes the series of an object that is gone.
     pub fn forget(&self, key: &Key) {
         self.expiry.remove(&object(key));
         self.failures.remove(&object(key));
+        self.set_ready(key, None);
     }
 
     /// Removes the series of every object: a standby cannot keep them true.
     pub(crate) fn forget_all(&self) {
         self.expiry.clear();
         self.failures.clear();
+        self.ready.clear();
+        lock(&self.reasons).clear();
     }
 
     /// All metrics in the OpenMetrics text format.

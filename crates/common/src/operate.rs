@@ -33,6 +33,7 @@ pub async fn operate<J: Clone + Ord + Display>(
         tokio::select! {
             biased;
             never = term() => never,
+            never = reporter.remind() => never,
             never = reads.queue().run(&process.metrics, recorded) => never,
         }
     };

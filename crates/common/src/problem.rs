@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use kube::core::Status;
 
+use crate::refusal::obstacle;
 use crate::text;
 
 /// How a pass ended: settled, perhaps until a given time has passed, or with a problem.
@@ -115,7 +116,14 @@ impl Problem {
     /// The server's message may quote the request, so only known harmless parts are passed on.
     pub fn kube(attempt: impl fmt::Display, error: &kube::Error) -> Self {
         let (reason, cause, remedy) = match error {
-            kube::Error::Api(status) => refusal(status),
+            kube::Error::Api(status) => {
+                let (reason, cause, remedy) = refusal(status);
+                match obstacle(&status.message) {
+                    // Whatever status an obstacle chooses, it is no news to read again for.
+                    Some(named) if remedy == Remedy::Reread => (Fault::Invalid.word(), named, Remedy::Retry),
+                    named => (reason, named.unwrap_or(cause), remedy),
+                }
+            }
             kube::Error::SerdeError(error) => (
                 Fault::ApiUnavailable.word(),
                 format!("the API server's reply holds {}", text::json_error(error)),
@@ -188,8 +196,6 @@ fn denial(status: &Status) -> String {
         "an admission policy refuses it (403); allow it there".to_owned()
     } else if let Some(rule) = after("User \"") {
         format!("{rule} (403); grant that permission, as the chart's roles do")
-    } else if status.message.contains("exceeded quota") {
-        "the namespace's ResourceQuota is used up (403); raise it".to_owned()
     } else {
         "it is forbidden (403); check the controller's roles and the cluster's admission policies".to_owned()
     }

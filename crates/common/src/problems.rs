@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use crate::queue::Queue;
-use crate::{Outcome, Problem, Remedy};
+use crate::{Outcome, Problem, Remedy, turn};
 
 /// The problems of a pass, in the order in which they were met, and when the next pass is due.
 #[derive(Clone, Debug, Default)]
@@ -14,14 +14,14 @@ pub struct Problems {
 }
 
 impl Problems {
-    /// Keeps a problem for the report.
+    /// Keeps a problem for the report. A reread that has kept repeating becomes the failure `Unsettled`.
     pub fn add(&mut self, problem: Problem) {
-        self.list.push(problem);
+        self.list.push(turn::escalate(problem));
     }
 
     /// Keeps a step's problem, unless it means that what was read is out of date: that ends the pass.
     pub fn note<T>(&mut self, result: Result<T, Problem>) -> Result<Option<T>, Problem> {
-        match result {
+        match result.map_err(turn::escalate) {
             Ok(value) => Ok(Some(value)),
             Err(problem) if problem.is_stale() => Err(problem),
             Err(problem) => {

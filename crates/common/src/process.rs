@@ -3,6 +3,7 @@
 //! A signal drops the controller's future wherever it stands. That is safe because every controller
 //! has to survive being killed at any request.
 
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -55,7 +56,7 @@ impl Process {
 /// Runs a controller until it returns or SIGTERM or SIGINT arrives, serving health and metrics meanwhile.
 pub fn run(name: &'static str, args: &SharedArgs, main: impl AsyncFnOnce(Process) -> anyhow::Result<()>) -> ExitCode {
     run_once(name, args, async |process| {
-        let listener = TcpListener::bind(args.listen)
+        let listener = listen(args.listen)
             .await
             .with_context(|| format!("cannot listen on {}; pass a free address as --listen", args.listen))?;
         let (address, version) = (listener.local_addr()?, env!("CARGO_PKG_VERSION"));
@@ -63,6 +64,12 @@ pub fn run(name: &'static str, args: &SharedArgs, main: impl AsyncFnOnce(Process
         tokio::spawn(health::serve(listener, process.health.clone(), process.metrics.clone()));
         main(process).await
     })
+}
+
+/// `0.0.0.0` means every interface, so it takes IPv6 too wherever the host has that.
+async fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let both_families = (address.ip() == Ipv4Addr::UNSPECIFIED).then(|| (Ipv6Addr::UNSPECIFIED, address.port()).into());
+    TcpListener::bind(Vec::from_iter(both_families.into_iter().chain([address])).as_slice()).await
 }
 
 /// Like [`run`] but without the server, for a job that ends by itself.

@@ -1,10 +1,11 @@
-//! List-and-watch loops. They list in small pages, store nothing, and reopen a silent stream.
+//! List-and-watch loops. They list in small pages, store nothing, and list again after a stream that
+//! broke or went silent.
 //!
 //! Watch Secrets as `PartialObjectMeta<Secret>`, so that no value arrives, and keep no more of the
 //! metadata than is needed: `kubectl apply` copies values into an annotation. Watch custom
 //! resources as `DeserializeGuard<K>`, so that one which cannot be decoded fails alone.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::marker::PhantomData;
 use std::time::Duration;
@@ -22,10 +23,12 @@ use crate::{Key, Problem, Process, list, retry};
 
 const PAGE: u32 = 50;
 /// The server ends each watch after this many seconds. One that outlasts them has gone silent.
-const STREAM_SECONDS: std::ops::RangeInclusive<u32> = 40..=55;
+const STREAM_SECONDS: std::ops::RangeInclusive<u64> = 40..=55;
 const SILENCE_MARGIN: Duration = Duration::from_secs(10);
 /// Nothing works without its watches, so they back off less far than a pass does.
 const MAX_WAIT: Duration = Duration::from_secs(15);
+/// The longest that a list is put off after the one before it.
+const MAX_REST: Duration = Duration::from_secs(45);
 
 /// What a watch reports. A scope is a namespace, or `None` for the whole cluster.
 pub enum Change<'a, K> {
@@ -115,35 +118,48 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
     }
 
     async fn follow(&self, scope: Option<&str>, gate: &Gate, report: &dyn Fn(Change<'_, K>)) {
-        let mut version = None;
-        let mut failures = 0;
-        loop {
-            let started = Instant::now();
-            let result = match &mut version {
-                None => self.list(scope, report).await.map(|listed| version = Some(listed)),
-                Some(from) => {
-                    let seconds = fastrand::u32(STREAM_SECONDS);
-                    let deadline = Duration::from_secs(seconds.into()) + SILENCE_MARGIN;
-                    let streamed = timeout(deadline, self.stream(scope, from, seconds, gate, report)).await;
-                    if started.elapsed() > MAX_WAIT {
-                        failures = 0;
-                    }
-                    // A stream that keeps ending at once must not become a busy loop.
-                    sleep_until(started + Duration::from_millis(500)).await;
-                    streamed.unwrap_or(Ok(()))
-                }
-            };
-            let Err(error) = result else { continue };
-            // 410: our place has been compacted away. 504: it is ahead of a restored etcd.
-            let lost_place = matches!(&error, kube::Error::Api(status) if matches!(status.code, 410 | 504));
-            if lost_place && version.take().is_some() {
-                continue;
-            }
+        let failures = Cell::new(0);
+        let back_off = async |error: kube::Error| {
             gate.set(false);
-            failures += 1;
+            failures.set(failures.get() + 1);
             let problem = Problem::kube(format_args!("watch {}", Self::describe(scope)), &error);
             tracing::warn!(reason = problem.reason, "{problem}");
-            sleep(retry::backoff(failures).min(MAX_WAIT)).await;
+            sleep(retry::backoff(failures.get()).min(MAX_WAIT)).await;
+        };
+        loop {
+            let began = Instant::now();
+            let mut version = match self.list(scope, report).await {
+                Ok(version) => version,
+                Err(error) => {
+                    back_off(error).await;
+                    continue;
+                }
+            };
+            // After a stream that broke, etcd may have been restored, and the server would resume from our
+            // version without a word. Only a list tells. Streams fill the rest that keeps lists rare.
+            let rested = Instant::now() + (began.elapsed() * 20).min(MAX_REST);
+            let mut is_in_doubt = false;
+            while !is_in_doubt || Instant::now() < rested {
+                let started = Instant::now();
+                let seconds =
+                    if is_in_doubt { (rested - started).as_secs() + 1 } else { fastrand::u64(STREAM_SECONDS) };
+                let length = Duration::from_secs(seconds);
+                let ended =
+                    timeout(length + SILENCE_MARGIN, self.stream(scope, &mut version, length, gate, report)).await;
+                let took = started.elapsed();
+                is_in_doubt |= !matches!(ended, Ok(Ok(()))) || !(length..length + SILENCE_MARGIN / 2).contains(&took);
+                if took > MAX_WAIT {
+                    failures.set(0);
+                }
+                // A stream that keeps ending at once must not become a busy loop.
+                sleep_until(started + Duration::from_millis(500)).await;
+                match ended {
+                    // 410: our place has been compacted away. 504: it is ahead of a restored etcd.
+                    Ok(Err(kube::Error::Api(status))) if matches!(status.code, 410 | 504) => break,
+                    Ok(Err(error)) => back_off(error).await,
+                    Ok(Ok(())) | Err(_) => {}
+                }
+            }
         }
     }
 
@@ -164,7 +180,7 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
         &self,
         scope: Option<&str>,
         version: &mut String,
-        seconds: u32,
+        length: Duration,
         gate: &Gate,
         report: &dyn Fn(Change<'_, K>),
     ) -> kube::Result<()> {
@@ -172,7 +188,7 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
         let params = WatchParams {
             field_selector: self.fields.clone(),
             label_selector: self.labels.clone(),
-            timeout: Some(seconds),
+            timeout: length.as_secs().try_into().ok(),
             ..WatchParams::default()
         };
         let request = if K::metadata_api() {

@@ -1,10 +1,11 @@
-//! All five together, in the state that the demo leaves, through the loss of their API server and
-//! then of their cluster.
+//! All five together, in the state that the demo leaves, through the loss of their API server, of their
+//! latest writes, and then of their cluster.
 
 use std::collections::BTreeMap;
 
 use quintet_tests::cluster::Cluster;
-use quintet_tests::{Object, Value, World, api, demo, e2e_alone};
+use quintet_tests::daemon::Signal;
+use quintet_tests::{Object, Value, World, api, demo, e2e_alone, json};
 
 use crate::ALL;
 
@@ -30,12 +31,16 @@ async fn secret_data(world: &World) -> BTreeMap<String, Value> {
 }
 
 #[test]
-fn all_five_carry_on_after_an_api_server_restart_and_from_a_backup_in_an_empty_cluster() {
+fn all_five_carry_on_after_an_api_server_restart_an_etcd_restore_and_from_a_backup_in_an_empty_cluster() {
     e2e_alone(async |world| {
         demo::run(world).await;
         world.settle().await;
         repair_after_a_restart(world).await;
         world.settle().await;
+        for has_passed in [false, true] {
+            repair_after_a_restore(world, has_passed).await;
+            world.settle().await;
+        }
 
         let mut new = World::named(Cluster::start().await, true, &world.namespace, &world.system).await;
         new.planted = world.planted.clone();
@@ -63,28 +68,73 @@ fn all_five_carry_on_after_an_api_server_restart_and_from_a_backup_in_an_empty_c
 
 /// Each controller has to notice a deletion that its broken watch could not report.
 async fn repair_after_a_restart(world: &World) {
-    let (api, tenant, system) = (&world.api, &*world.namespace, &*world.system);
-    let outputs = [
-        (tenant, "runner-token"),
-        (tenant, "db-login"),
-        ("shop", "pull"),
-        (system, "bridge-installation"),
-        (system, "tls-storage-tls"),
-    ];
     let before = secret_data(world).await;
     // Until it has loaded its roles, an API server that is starting refuses everybody.
     world.expect_forbidden("/");
     world.cluster.stop_api_server();
     world.cluster.start_api_server().await;
-    for (namespace, name) in outputs {
-        api.delete("Secret", namespace, name).await;
+    delete_outputs(world).await;
+    wait_for_outputs(world, &before).await;
+}
+
+/// The API server resumes a watch from a version of the lost datastore without complaint, whether its own
+/// revision is still behind that or has passed it.
+async fn repair_after_a_restore(world: &World, has_passed: bool) {
+    let (before, snapshot) = (secret_data(world).await, world.cluster.snapshot());
+    advance_revision(world, revision(world).await + 300).await;
+    // So that every watch of Secrets has seen a version that the restore takes away.
+    delete_outputs(world).await;
+    wait_for_outputs(world, &before).await;
+    world.settle().await;
+    let (lost, controllers) = (revision(world).await, world.controllers());
+    let signal =
+        |signal| controllers.iter().filter(|it| has_passed && it.is_running()).for_each(|it| it.signal(signal));
+    signal(Signal::STOP);
+    world.cluster.restore(&snapshot).await;
+    delete_outputs(world).await;
+    if has_passed {
+        advance_revision(world, lost + 50).await;
     }
-    for (namespace, name) in outputs {
+    signal(Signal::CONT);
+    wait_for_outputs(world, &before).await;
+    assert_eq!(revision(world).await > lost, has_passed);
+}
+
+/// Writes once, and returns etcd's revision.
+async fn revision(world: &World) -> u64 {
+    let metadata = json!({"namespace": "kube-public", "generateName": "tick-"});
+    let written = world.api.create(&json!({"kind": "ConfigMap", "metadata": metadata})).await;
+    written.text("/metadata/resourceVersion").parse().unwrap()
+}
+
+async fn advance_revision(world: &World, to: u64) {
+    while revision(world).await < to {}
+}
+
+fn outputs(world: &World) -> [(&str, &str); 5] {
+    let (tenant, system) = (&*world.namespace, &*world.system);
+    [
+        (tenant, "runner-token"),
+        (tenant, "db-login"),
+        ("shop", "pull"),
+        (system, "bridge-installation"),
+        (system, "tls-storage-tls"),
+    ]
+}
+
+async fn delete_outputs(world: &World) {
+    for (namespace, name) in outputs(world) {
+        world.api.delete("Secret", namespace, name).await;
+    }
+}
+
+async fn wait_for_outputs(world: &World, before: &BTreeMap<String, Value>) {
+    for (namespace, name) in outputs(world) {
         let old = &before[&format!("{namespace}/{name}")];
         let is_back = |secret: &Value| match name {
             "runner-token" => secret.value("runnertoken").is_some(),
             _ => secret["data"] == *old,
         };
-        api.wait("Secret", namespace, name, is_back).await;
+        world.api.wait("Secret", namespace, name, is_back).await;
     }
 }

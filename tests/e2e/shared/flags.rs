@@ -32,6 +32,22 @@ async fn started(world: &World, launch: Launch) -> Controller {
 }
 
 #[test]
+fn every_interface_means_both_address_families() {
+    e2e(async |world| {
+        let launch = Launch::new("token-refresher", &[]).env("QUINTET_LISTEN", ":0").env("QUINTET_LOG_FORMAT", "json");
+        let controller = started(world, launch).await;
+        let address =
+            crate::json_log(&controller).into_iter().find_map(|line| Some(line["address"].as_str()?.to_owned()));
+        let port: u16 = address.unwrap().rsplit(':').next().unwrap().parse().unwrap();
+        for host in ["127.0.0.1", "::1"] {
+            let is_there = std::net::TcpListener::bind((host, 0)).is_ok();
+            assert_eq!(std::net::TcpStream::connect((host, port)).is_ok(), is_there, "{host}");
+        }
+        controller.kill();
+    });
+}
+
+#[test]
 fn help_gives_each_flag_its_variable() {
     block_on(async {
         for name in ALL {

@@ -5,6 +5,8 @@ mod disasters;
 mod flags;
 mod harness;
 mod lease;
+mod lists;
+mod obstacles;
 mod outbound;
 mod runbook;
 

@@ -1,11 +1,12 @@
 //! The outbound client that all share, seen through bridge-installation.
 
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use quintet_tests::doubles::bridge::{Bridge, Options};
-use quintet_tests::pki::Ca;
+use quintet_tests::pki::{Ca, Pair};
 use quintet_tests::server::Server;
-use quintet_tests::{Object, World, e2e, json, lock};
+use quintet_tests::{Object, World, daemon, e2e, json, lock, tools};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -58,6 +59,33 @@ fn an_unknown_ca_is_refused_until_the_bundle_names_it() {
         registered(world).await;
         assert!(bridge.calls()[0].user_agent.starts_with("bridge-installation/"));
         assert_eq!(trusting.metric(r#"quintet_upstream_calls_total{service="bridge",status="201"}"#).await, Some(1.0));
+    });
+}
+
+#[test]
+fn a_servers_own_certificate_is_trusted_once_it_is_put_in_the_bundle_of_a_running_controller() {
+    e2e(async |world| {
+        let folder = tempfile::tempdir().unwrap();
+        let mut openssl = Command::new(tools::conda("openssl", "openssl", "3.5"));
+        let args =
+            "req -x509 -newkey rsa:2048 -noenc -subj /CN=own -addext subjectAltName=IP:127.0.0.1 -keyout k -out c";
+        openssl.current_dir(&folder).args(args.split(' '));
+        daemon::output(openssl).await.unwrap();
+        let [cert, key] = ["c", "k"].map(|name| std::fs::read_to_string(folder.path().join(name)).unwrap());
+        let own = Pair { cert, key };
+        let bridge = Bridge::start_with(world, Options { tls: Some(own.server_config()), ..Options::default() });
+
+        let (metadata, data) =
+            (json!({"namespace": world.system, "name": "roots"}), json!({"ca.crt": Ca::new("A").pem()}));
+        world.api.apply(&json!({"kind": "ConfigMap", "metadata": metadata, "data": data})).await;
+        let controller = world.start(NAME, json!({"apiUrl": bridge.url(), "caBundle": {"configMap": "roots"}})).await;
+        world.api.wait_event(&world.system, NAME, "Unreachable").await;
+        let flag = controller.launch().args.iter().find_map(|arg| arg.strip_prefix("--ca-bundle=")).unwrap();
+        std::fs::write(flag, "half a fi").unwrap();
+        controller.wait_log("the last good bundle stays in use").await;
+        assert!(bridge.calls().is_empty());
+        std::fs::write(flag, &own.cert).unwrap();
+        registered(world).await;
     });
 }
 

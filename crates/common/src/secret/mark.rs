@@ -17,6 +17,10 @@ pub const OWNER_LABEL: &str = "quintet.dev/owner-kind";
 pub(super) const OWNER: &str = "quintet.dev/owner";
 pub(super) const ORIGIN: &str = "quintet.dev/origin";
 pub(super) const PARTS: &str = "quintet.dev/owned";
+/// The Secret that the mark was written on, as `namespace/name`. Release 0.1.0 wrote none.
+pub(super) const WRITTEN_ON: &str = "quintet.dev/written-on";
+/// Present once the owner is gone and has left the Secret behind.
+pub(super) const RETAINED: &str = "quintet.dev/retained";
 
 /// Whose an output is. It is written as `Kind/namespace/name`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -76,8 +80,24 @@ pub struct Mark {
 }
 
 impl Mark {
-    /// Reads an object's mark. A damaged origin counts as adopted, under which nothing is deleted.
+    /// Reads an object's mark, unless that [is void](Mark::is_void).
     pub fn of(metadata: &ObjectMeta) -> Option<Self> {
+        Self::read(metadata).filter(|_| !Self::is_void(metadata))
+    }
+
+    /// Whether the Secret is a clone of an output, or was retained. It then has no owner, whatever else
+    /// its metadata says: the signs of a replaced program do not count either.
+    pub fn is_void(metadata: &ObjectMeta) -> bool {
+        is_clone(metadata) || is_retained(metadata)
+    }
+
+    /// The mark that a retained Secret had.
+    pub(super) fn retained(metadata: &ObjectMeta) -> Option<Self> {
+        Self::read(metadata).filter(|_| is_retained(metadata) && !is_clone(metadata))
+    }
+
+    /// A damaged origin counts as adopted, under which nothing is deleted.
+    fn read(metadata: &ObjectMeta) -> Option<Self> {
         let annotations = metadata.annotations.as_ref()?;
         let (kind, rest) = annotations.get(OWNER)?.split_once('/')?;
         let (namespace, name) = rest.split_once('/')?;
@@ -89,7 +109,16 @@ impl Mark {
         })
     }
 
-    /// Writes the mark into an object's labels and annotations.
+    /// Writes the mark into the metadata of the Secret `key`, where alone it holds.
+    pub fn stamp_on(&self, key: &Key, metadata: &mut ObjectMeta) {
+        (metadata.namespace, metadata.name) = (Some(key.namespace.clone()), Some(key.name.clone()));
+        let annotations = metadata.annotations.get_or_insert_default();
+        self.stamp(metadata.labels.get_or_insert_default(), annotations);
+        annotations.insert(WRITTEN_ON.to_owned(), key.to_string());
+        annotations.remove(RETAINED);
+    }
+
+    /// Writes a mark that also holds on a clone: prefer [`Mark::stamp_on`].
     pub fn stamp(&self, labels: &mut BTreeMap<String, String>, annotations: &mut BTreeMap<String, String>) {
         let origin = match self.origin {
             Origin::Created => "created",
@@ -100,4 +129,13 @@ impl Mark {
         annotations.insert(ORIGIN.to_owned(), origin.to_owned());
         annotations.insert(PARTS.to_owned(), serde_json::to_string(&self.parts).unwrap_or_default());
     }
+}
+
+fn is_clone(metadata: &ObjectMeta) -> bool {
+    let written_on = metadata.annotations.as_ref().and_then(|annotations| annotations.get(WRITTEN_ON));
+    written_on.is_some_and(|key| *key != Key::of(metadata).to_string())
+}
+
+fn is_retained(metadata: &ObjectMeta) -> bool {
+    metadata.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(RETAINED))
 }

@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::Secret;
 
 pub use fights::Fights;
 pub use mark::{ADOPT_ANNOTATION, Mark, OWNER_LABEL, Origin, Owner, Parts};
-pub use plan::{Claim, Data, MAX_SIZE, Step, Wanted, plan, plan_release};
+pub use plan::{Claim, Data, MAX_SIZE, Step, Wanted, check_not_held, plan, plan_release, plan_retain};
 pub use write::{Outputs, Written, get, write};
 
 /// A resourceVersion that no object has: an apply that carries it creates, or gets 409.

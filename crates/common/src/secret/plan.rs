@@ -76,18 +76,26 @@ impl Wanted {
         let conflict = |cause: String| Problem::await_edit("Conflict", format!("Secret {} {cause}", self.key));
         let is_empty = observed.data.iter().flatten().all(|(_, value)| value.0.is_empty());
         let invites = annotation(observed, ADOPT_ANNOTATION) == Some("true");
+        if let Some(mark) = self.bequest(observed) {
+            return Ok(mark.origin);
+        }
         match Mark::of(&observed.metadata) {
             Some(mark) if mark.owner == self.owner => Ok(mark.origin),
             Some(Mark { owner, .. }) => Err(conflict(format!(
                 "belongs to {}; choose another name, or remove that owner",
                 text::quoted(&format!("{} {}", owner.kind, owner.key))
             ))),
-            None if self.inherited => Ok(Origin::Created),
+            None if self.inherited && !Mark::is_void(&observed.metadata) => Ok(Origin::Created),
             None if is_empty || invites || self.claim != Claim::Usual => Ok(Origin::Adopted),
             None => Err(conflict(format!(
                 "holds someone else's data; choose another name, delete it, or annotate it {ADOPT_ANNOTATION}=true"
             ))),
         }
+    }
+
+    /// The mark of a Secret that a resource of this owner's kind has left behind for its successor.
+    fn bequest(&self, observed: &Secret) -> Option<Mark> {
+        Mark::retained(&observed.metadata).filter(|mark| mark.owner.kind == self.owner.kind)
     }
 }
 
@@ -158,7 +166,38 @@ pub fn plan(wanted: &Wanted, observed: Option<&Secret>) -> Result<Step, Problem>
         );
         return Err(Problem::await_edit("Conflict", message));
     }
+    // Deleting it would not free its name.
+    if let Some(problem) = held(observed, &obstacle) {
+        return Err(problem);
+    }
     Ok(Step::Recreate { old: Box::new(observed.metadata.clone()), secret: fresh(key, target), by_name })
+}
+
+/// A `Conflict` if someone has deleted the Secret and a finalizer holds it. [`plan`] goes on keeping its
+/// values right where it can, so report this beside the step.
+pub fn check_not_held(observed: &Secret) -> Result<(), Problem> {
+    observed.metadata.deletion_timestamp.as_ref().and_then(|_| held(observed, "is being deleted")).map_or(Ok(()), Err)
+}
+
+fn held(observed: &Secret, state: &str) -> Option<Problem> {
+    let finalizers = observed.metadata.finalizers.as_ref().filter(|finalizers| !finalizers.is_empty())?;
+    let (key, names) = (Key::of(&observed.metadata), text::quoted(&finalizers.join(", ")));
+    let message = format!(
+        "Secret {key} {state}, and cannot be replaced while the finalizer {names} holds it; have its owner remove that"
+    );
+    Some(Problem::await_edit("Conflict", message))
+}
+
+/// The step that ends `owner`'s hold on `observed` and leaves all of it in place. Any resource of that
+/// kind that names the Secret then takes it over.
+pub fn plan_retain(owner: &Owner, observed: &Secret) -> Step {
+    let mut target = Secret { metadata: observed.metadata.clone(), ..Secret::default() };
+    let before = target.clone();
+    if let Some(mark) = Mark::of(&observed.metadata).filter(|mark| mark.owner == *owner) {
+        mark.stamp_on(&Key::of(&observed.metadata), &mut target.metadata);
+        target.metadata.annotations.get_or_insert_default().insert(mark::RETAINED.to_owned(), "true".to_owned());
+    }
+    patch(&before, &target)
 }
 
 /// The step that ends `owner`'s hold on `observed`: it deletes what was created, takes the owner's
@@ -166,11 +205,12 @@ pub fn plan(wanted: &Wanted, observed: Option<&Secret>) -> Result<Step, Problem>
 pub fn plan_release(owner: &Owner, observed: &Secret) -> Step {
     let Some(mark) = Mark::of(&observed.metadata).filter(|mark| mark.owner == *owner) else { return Step::Nothing };
     if mark.origin == Origin::Created {
-        return Step::Delete(Box::new(observed.metadata.clone()));
+        let is_deleted = observed.metadata.deletion_timestamp.is_some();
+        return if is_deleted { Step::Nothing } else { Step::Delete(Box::new(observed.metadata.clone())) };
     }
     let mut parts = mark.parts;
     parts.labels.insert(OWNER_LABEL.to_owned());
-    parts.annotations.extend([mark::OWNER, mark::ORIGIN, mark::PARTS].map(str::to_owned));
+    parts.annotations.extend([mark::OWNER, mark::ORIGIN, mark::PARTS, mark::WRITTEN_ON].map(str::to_owned));
     if observed.immutable == Some(true) {
         parts.keys.clear();
     }
@@ -206,7 +246,7 @@ fn strip(secret: &mut Secret, parts: &Parts) {
 /// `observed` with the owner's old parts taken out and the wanted ones put in.
 fn overlay(wanted: &Wanted, observed: &Secret, origin: Origin) -> Result<Secret, Problem> {
     let mut secret = observed.clone();
-    if let Some(mark) = Mark::of(&observed.metadata) {
+    if let Some(mark) = Mark::of(&observed.metadata).or_else(|| wanted.bequest(observed)) {
         strip(&mut secret, &mark.parts);
     }
     strip(&mut secret, &wanted.remove);
@@ -222,16 +262,14 @@ fn overlay(wanted: &Wanted, observed: &Secret, origin: Origin) -> Result<Secret,
             format!("Secret {} would hold {size} bytes, over the limit of 1 MiB; give it less data", wanted.key);
         return Err(Problem::await_edit("TooLarge", message));
     }
-    let labels = secret.metadata.labels.get_or_insert_default();
-    labels.extend(wanted.labels.clone());
-    let annotations = secret.metadata.annotations.get_or_insert_default();
-    annotations.extend(wanted.annotations.clone());
+    secret.metadata.labels.get_or_insert_default().extend(wanted.labels.clone());
+    secret.metadata.annotations.get_or_insert_default().extend(wanted.annotations.clone());
     let parts = Parts {
         keys: wanted.data.keys().cloned().collect(),
         labels: wanted.labels.keys().cloned().collect(),
         annotations: wanted.annotations.keys().cloned().collect(),
     };
-    Mark { owner: wanted.owner.clone(), origin, parts }.stamp(labels, annotations);
+    Mark { owner: wanted.owner.clone(), origin, parts }.stamp_on(&wanted.key, &mut secret.metadata);
     Ok(secret)
 }
 

@@ -127,10 +127,16 @@ impl Outputs {
         if is_repair {
             self.fights.check("Secret", key)?;
         }
+        let changes_values = match &step {
+            Step::Patch(patch) => patch["data"].as_object().is_some_and(|data| !data.is_empty()),
+            _ => true,
+        };
         let written = write(client, key, step).await?;
         if is_repair && matches!(written, Written::Saved(_)) {
             self.fights.repaired(key);
             tracing::info!(secret = %key, "repaired a Secret that was changed or deleted");
+        } else if changes_values && matches!(written, Written::Saved(_)) {
+            tracing::info!(secret = %key, owner = %wanted.owner, "wrote new values to a Secret");
         }
         lock(&self.settled).insert(key.clone(), digest);
         Ok(written)

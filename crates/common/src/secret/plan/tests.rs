@@ -37,6 +37,7 @@ fn the_stored_mark_keeps_its_format() {
         "quintet.dev/owner": "ManagedToken/ci/runners",
         "quintet.dev/origin": "created",
         "quintet.dev/owned": r#"{"keys":["token"]}"#,
+        "quintet.dev/written-on": "ci/out",
     });
     assert_eq!(json!(secret.metadata.annotations), mark);
     assert!(plan(&wanted(Claim::Usual), Some(&secret)) == Ok(Step::Nothing));
@@ -106,4 +107,57 @@ fn a_missing_secret_or_too_much_data_is_reported() {
     assert_eq!(refusal(&wanted(Claim::Existing), None), "AwaitingSecret");
     let huge = Wanted { data: Data::from([("a".into(), vec![0; MAX_SIZE + 1])]), ..wanted(Claim::Usual) };
     assert_eq!(refusal(&huge, None), "TooLarge");
+}
+
+fn ours() -> Secret {
+    written(&wanted(Claim::Usual), &secret(json!({})), Origin::Created)
+}
+
+#[test]
+fn a_released_mark_holds_and_is_added_to_once() {
+    let mut released = ours();
+    released.metadata.annotations.as_mut().unwrap().remove(mark::WRITTEN_ON);
+    let addition = json!({"resourceVersion": "7", "annotations": {"quintet.dev/written-on": "ci/out"}});
+    let patch = patch_of(plan(&wanted(Claim::Usual), Some(&released)).unwrap());
+    assert_eq!(patch, json!({"metadata": addition, "data": {}}));
+}
+
+#[test]
+fn a_clone_has_no_owner_and_can_be_adopted() {
+    for key in [Key::new("ci", "copy"), Key::new("other", "out")] {
+        let mut clone = ours();
+        (clone.metadata.namespace, clone.metadata.name) = (Some(key.namespace.clone()), Some(key.name.clone()));
+        let wanted = Wanted { key, inherited: true, ..wanted(Claim::Usual) };
+        assert!(
+            plan_release(&wanted.owner, &clone) == Step::Nothing && plan_retain(&wanted.owner, &clone) == Step::Nothing
+        );
+        assert_eq!(refusal(&wanted, Some(&clone)), "Conflict");
+        clone.metadata.annotations.as_mut().unwrap().insert(ADOPT_ANNOTATION.into(), "true".into());
+        assert_eq!(wanted.origin(&clone), Ok(Origin::Adopted));
+    }
+}
+
+#[test]
+fn a_retained_secret_is_never_released_and_passes_to_any_resource_of_its_kind() {
+    let (mut retained, owner) = (ours(), wanted(Claim::Usual).owner);
+    let patch = patch_of(plan_retain(&owner, &retained));
+    assert_eq!((&patch["metadata"]["annotations"], &patch["data"]), (&json!({mark::RETAINED: "true"}), &json!({})));
+    retained.metadata.annotations.as_mut().unwrap().insert(mark::RETAINED.into(), "true".into());
+    assert!(plan_release(&owner, &retained) == Step::Nothing && plan_retain(&owner, &retained) == Step::Nothing);
+    let heir = |kind| Wanted { owner: Owner::new(kind, Key::new("ci", "renamed")), ..wanted(Claim::Usual) };
+    let expected = json!({mark::OWNER: "ManagedToken/ci/renamed", mark::RETAINED: null});
+    assert_eq!(patch_of(plan(&heir("ManagedToken"), Some(&retained)).unwrap())["metadata"]["annotations"], expected);
+    assert_eq!(refusal(&heir("RemoteSecret"), Some(&retained)), "Conflict");
+}
+
+#[test]
+fn a_finalizer_that_keeps_a_secret_from_being_replaced_is_named() {
+    let mut held = Secret { immutable: Some(true), ..ours() };
+    held.metadata.finalizers = Some(vec!["example.com/backup".into()]);
+    let rotated = Wanted { data: Data::from([("token".into(), b"next".to_vec())]), ..wanted(Claim::Usual) };
+    let problem = plan(&rotated, Some(&held)).err().unwrap();
+    assert!(problem.reason == "Conflict" && problem.message.contains("example.com/backup"), "{problem}");
+    assert_eq!(check_not_held(&held), Ok(()));
+    held.metadata.deletion_timestamp = serde_json::from_value(json!("2026-01-01T00:00:00Z")).unwrap();
+    assert!(check_not_held(&held).unwrap_err().message.contains("example.com/backup"));
 }
