@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::watch::Change;
-use crate::{Key, Problem, Process, client, finalizer, lock, problem};
+use crate::{Key, Problem, Process, finalizer, guard, lock, problem};
 
 /// With the value `"true"` on a resource, its outputs outlive it.
 pub const RETAIN_ANNOTATION: &str = "quintet.dev/retain";
@@ -112,7 +112,7 @@ impl<K: Resource<DynamicType = ()> + Clone> Endings<K> {
         let path = format!("{}/{}", K::url_path(&(), metadata.namespace.as_deref()), key.name);
         let patch = json!({"metadata": {"uid": metadata.uid, "annotations": {RETAIN_ANNOTATION: "true"}}});
         let result =
-            client::patch::<IgnoredAny>(&self.process.client, &path, "application/merge-patch+json", &patch).await;
+            guard::patch::<IgnoredAny>(&self.process.client, &path, "application/merge-patch+json", &patch).await;
         result.map(drop).map_err(|error| Problem::kube_write(format_args!("annotate {} {key}", K::kind(&())), &error))
     }
 

@@ -4,7 +4,7 @@ use kube::Resource;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::{Key, Problem, client, watch};
+use crate::{Key, Problem, guard, watch};
 
 /// Adds those of `names` that are missing. Returns the new object, or `None` if nothing was missing.
 pub async fn add<K>(client: &kube::Client, object: &K, names: &[&str]) -> Result<Option<K>, Problem>
@@ -37,7 +37,7 @@ where
         return Ok(None);
     }
     let patch = json!({"metadata": {"resourceVersion": object.meta().resource_version, "finalizers": finalizers}});
-    let result = client::patch(client, &client::path_of(object), "application/merge-patch+json", &patch).await;
+    let result = guard::patch(client, &guard::path_of(object), "application/merge-patch+json", &patch).await;
     result.map(|object| Some(watch::slim(object))).map_err(|error| {
         Problem::kube_write(format_args!("set the finalizers of {} {}", K::kind(&()), Key::of(object.meta())), &error)
     })

@@ -23,7 +23,7 @@ use crate::{Problem, Process, Remedy, lock, retry, text};
 /// The time allowed for one call, from connecting to the last byte of the reply. Waiting for a turn does not count.
 pub const DEADLINE: Duration = Duration::from_secs(15);
 /// The largest reply that is read.
-pub const MAX_REPLY: usize = 2 * 1024 * 1024;
+pub const MAX_REPLY: usize = crate::guard::MAX_REPLY;
 const MAX_PER_ORIGIN: usize = 16;
 const MAX_REDIRECTS: usize = 3;
 

@@ -5,7 +5,6 @@
 //! last successful renewal. The [`Fence`] enforces this on each write, even after a long pause.
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
@@ -16,29 +15,9 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::args::LeaseArgs;
-use crate::{Problem, Process, Remedy, lock};
-
-/// Whether this replica may act. A process that elects no leader always may.
-#[derive(Clone, Default)]
-pub struct Fence(Arc<Mutex<Option<Term>>>);
-
-struct Term {
-    lease: String,
-    until: Option<Instant>,
-}
-
-impl Fence {
-    /// Fails unless this replica may act now. Call it right before a change to an outside service;
-    /// the Kubernetes and HTTP clients do so by themselves.
-    pub fn check(&self) -> Result<(), Problem> {
-        match &*lock(&self.0) {
-            Some(term) if term.until.is_none_or(|until| until <= Instant::now()) => {
-                Err(Problem::new("NotLeader", "this replica does not hold the Lease", Remedy::Reread))
-            }
-            _ => Ok(()),
-        }
-    }
-}
+pub use crate::fence::Fence;
+use crate::fence::Term;
+use crate::{Problem, Process, lock};
 
 /// Runs `work` whenever this replica holds the Lease. Losing the Lease drops the work where it
 /// stands, and the replica is a standby again.
@@ -205,7 +184,7 @@ impl Election<'_> {
         let lease = Lease {
             metadata: ObjectMeta {
                 name: Some(self.name.to_owned()),
-                resource_version: Some(version.unwrap_or_else(|| crate::secret::ONLY_IF_ABSENT.to_owned())),
+                resource_version: Some(version.unwrap_or_else(|| crate::guard::ONLY_IF_ABSENT.to_owned())),
                 ..ObjectMeta::default()
             },
             spec: Some(LeaseSpec {

@@ -15,7 +15,10 @@ pub mod client;
 pub mod ending;
 pub mod endpoint;
 pub mod event;
+mod fence;
 pub mod finalizer;
+mod guard;
+mod handles;
 pub mod health;
 pub mod http;
 pub mod key;
@@ -43,11 +46,11 @@ pub mod yaml;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use handles::Process;
 pub use key::Key;
 pub use operate::operate;
 pub use problem::{Fault, Outcome, Problem, Remedy};
 pub use problems::Problems;
-pub use process::Process;
 
 /// Changing this annotation on a resource forces a refresh.
 pub const REFRESH_ANNOTATION: &str = "quintet.dev/refresh";

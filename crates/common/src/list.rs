@@ -12,7 +12,7 @@ use kube::api::{ListParams, ObjectList};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::client::{self, Streamed};
+use crate::guard::{self, Streamed};
 use crate::retry;
 
 /// How often a later page is tried. A broken connection counts thrice: it may be a restore of etcd,
@@ -72,8 +72,8 @@ async fn page<K: DeserializeOwned>(
     let mut splitter = Splitter::default();
     let mut decode = |item: &[u8]| serde_json::from_slice(item).map(&mut each);
     loop {
-        let chunk = timeout(client::DEADLINE, body.fill_buf()).await;
-        let chunk = chunk.map_err(|_| kube::Error::Service(client::too_late()))?.map_err(kube::Error::ReadEvents)?;
+        let chunk = timeout(guard::DEADLINE, body.fill_buf()).await;
+        let chunk = chunk.map_err(|_| kube::Error::Service(guard::too_late()))?.map_err(kube::Error::ReadEvents)?;
         if chunk.is_empty() {
             return splitter.finish().map_err(kube::Error::SerdeError);
         }

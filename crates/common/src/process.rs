@@ -5,53 +5,14 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::Context;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::SharedArgs;
-use crate::health::{self, Health};
-use crate::leader::{self, Fence};
-use crate::metrics::Metrics;
-use crate::{client, log};
-
-/// What a running controller has at hand. Clones share it.
-#[derive(Clone)]
-pub struct Process {
-    /// The controller's name.
-    pub name: &'static str,
-    /// This replica's name: `POD_NAME`, else a random one.
-    pub instance: Arc<str>,
-    /// The controller's own namespace.
-    pub namespace: Arc<str>,
-    /// The local cluster. It connects on first use, and refuses writes from a standby.
-    pub client: kube::Client,
-    /// The conditions of readiness.
-    pub health: Health,
-    /// The metrics.
-    pub metrics: Metrics,
-    /// Whether this replica may act.
-    pub fence: Fence,
-}
-
-impl Process {
-    /// Prepares the handles without touching the network, the logs or any signal.
-    pub async fn new(name: &'static str, namespace: Option<String>) -> Self {
-        let variable = |name| std::env::var(name).ok().filter(|value: &String| !value.is_empty());
-        let instance = variable("POD_NAME").unwrap_or_else(|| format!("{name}-{:012x}", fastrand::u64(..1 << 48)));
-        let (metrics, fence) = (Metrics::default(), Fence::default());
-        let client = client::local(name, namespace.or_else(|| variable("POD_NAMESPACE")), &metrics, &fence).await;
-        let namespace = client.default_namespace().into();
-        Self { name, instance: instance.into(), namespace, client, health: Health::default(), metrics, fence }
-    }
-
-    /// The `User-Agent` of every call.
-    pub fn user_agent(&self) -> String {
-        client::user_agent(self.name)
-    }
-}
+pub use crate::handles::Process;
+use crate::{health, leader, log};
 
 /// Runs a controller until it returns or SIGTERM or SIGINT arrives, serving health and metrics meanwhile.
 pub fn run(name: &'static str, args: &SharedArgs, main: impl AsyncFnOnce(Process) -> anyhow::Result<()>) -> ExitCode {

@@ -1,7 +1,5 @@
 //! Which webhook, policy or quota stood in a request's way.
 
-use crate::key;
-
 /// How the API server introduces each, what it is called, and the fix.
 const OBSTACLES: [(&str, &str, &str); 6] = [
     ("failed calling webhook \"", "admission webhook", "cannot be called; repair it, or remove its configuration"),
@@ -22,7 +20,9 @@ pub(crate) fn obstacle(message: &str) -> Option<String> {
     };
     OBSTACLES.iter().find_map(|(start, kind, fix)| {
         let name = message.strip_prefix(start)?.split(['"', '\'', ',', ':']).next()?;
-        Some(format!("{kind} {} {fix}", key::name(name).ok()?))
+        let is_name =
+            name.len() <= 253 && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'));
+        is_name.then(|| format!("{kind} {name} {fix}"))
     })
 }
 

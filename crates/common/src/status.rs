@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::{Key, Problem, client, text, watch};
+use crate::{Key, Problem, guard, text, watch};
 
 /// The condition that `kubectl wait` looks for.
 pub const READY: &str = "Ready";
@@ -75,8 +75,8 @@ where
         {"op": "replace", "path": "/metadata/resourceVersion", "value": object.meta().resource_version},
         {"op": "add", "path": "/status", "value": status},
     ]);
-    let path = format!("{}/status", client::path_of(object));
-    client::patch(client, &path, "application/json-patch+json", &patch).await.map(watch::slim).map_err(|error| {
+    let path = format!("{}/status", guard::path_of(object));
+    guard::patch(client, &path, "application/json-patch+json", &patch).await.map(watch::slim).map_err(|error| {
         Problem::kube_write(format_args!("write the status of {} {}", K::kind(&()), Key::of(object.meta())), &error)
     })
 }

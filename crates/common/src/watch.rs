@@ -17,7 +17,7 @@ use kube::core::Request;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::client::Streamed;
+use crate::guard::Streamed;
 use crate::health::Gate;
 use crate::{Key, Problem, Process, list, retry};
 

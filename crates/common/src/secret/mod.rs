@@ -16,9 +16,6 @@ pub use mark::{ADOPT_ANNOTATION, Mark, OWNER_LABEL, Origin, Owner, Parts};
 pub use plan::{Claim, Data, MAX_SIZE, Step, Wanted, check_not_held, plan, plan_release, plan_retain};
 pub use write::{Outputs, Written, get, write};
 
-/// A resourceVersion that no object has: an apply that carries it creates, or gets 409.
-pub(crate) const ONLY_IF_ABSENT: &str = "1";
-
 /// The value under `key`.
 pub fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
     Some(&secret.data.as_ref()?.get(key)?.0)

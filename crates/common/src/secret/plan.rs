@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::mark::{self, ADOPT_ANNOTATION, Mark, OWNER_LABEL, Origin, Owner, Parts};
 use super::{annotation, type_of};
+use crate::guard::ONLY_IF_ABSENT;
 use crate::{Key, Problem, text};
 
 /// The most data that Kubernetes stores in one Secret.
@@ -317,8 +318,7 @@ fn patch(observed: &Secret, target: &Secret) -> Step {
         return Step::Nothing;
     }
     // A null here would make the write unconditional.
-    metadata
-        .insert("resourceVersion".to_owned(), old.resource_version.as_deref().unwrap_or(super::ONLY_IF_ABSENT).into());
+    metadata.insert("resourceVersion".to_owned(), old.resource_version.as_deref().unwrap_or(ONLY_IF_ABSENT).into());
     Step::Patch(json!({"metadata": metadata, "data": data}))
 }
 

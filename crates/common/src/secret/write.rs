@@ -9,7 +9,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Client;
 use kube::api::{Api, DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 
-use super::{Fights, ONLY_IF_ABSENT, Owner, Step, Wanted, plan, plan_release};
+use super::{Fights, Owner, Step, Wanted, plan, plan_release};
+use crate::guard::ONLY_IF_ABSENT;
 use crate::{Key, Problem, lock, problem, watch};
 
 const FIELD_MANAGER: &str = "quintet";
