@@ -12,9 +12,7 @@ async fn is_named(world: &World, objects: &[Value], sign: &str, cause: &str) {
     }
     let is_refused = async || {
         let (path, probe) = (api::path("Secret", ns, "") + "?dryRun=All", api::secret(ns, "probe", &[("a", "b")]));
-        api.try_send(http::Method::POST, &path, "application/json", &probe)
-            .await
-            .is_err_and(|it| it.message.contains(sign))
+        api.try_send(http::Method::POST, &path, "json", &probe).await.is_err_and(|it| it.message.contains(sign))
     };
     until("the obstacle to take effect", is_refused).await;
     api.delete("Secret", ns, "runner-token").await;
