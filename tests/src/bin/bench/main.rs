@@ -3,8 +3,12 @@
 //! Each part has a control plane of its own. A timing is a ratio to a baseline from the same run, and
 //! ends at the API server's own timestamp of the last write, so that waiting for it costs nothing.
 
+mod bad_day;
 mod churn;
+mod crowd;
+mod detour;
 mod idle;
+mod large;
 mod latency;
 mod measure;
 mod namespaces;
@@ -12,7 +16,9 @@ mod table;
 mod tokens;
 mod uploads;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 use quintet_tests::World;
@@ -30,6 +36,9 @@ struct Args {
     /// Rounds of each timing; the shortest get three times as many
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
+    /// The length of the bad day. Its credentials live half as long, so a short one is harder
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u8).range(2..=30))]
+    minutes: u8,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -48,17 +57,27 @@ enum Part {
     Handover,
     /// Memory over ten minutes of creating and deleting
     Churn,
+    /// 600 tokens from an issuer that takes two seconds
+    SlowIssuer,
+    /// A quiet tenant's upload beside a noisy tenant
+    Neighbour,
+    /// Memory with 60 uploads of 900 KiB at once
+    LargeUploads,
+    /// Memory with 60 copies of 900 KiB at once
+    LargeCopies,
+    /// All five through delays, failures, a noisy tenant, a restart of the API server and a restore of etcd
+    BadDay,
 }
 
 fn main() -> ExitCode {
-    let Args { mut parts, rounds } = Args::parse();
+    let Args { mut parts, rounds, minutes } = Args::parse();
     if parts.is_empty() {
-        parts = vec![Part::Idle, Part::Scale, Part::Uploads, Part::Tokens, Part::Handover, Part::Churn];
+        parts = Part::value_variants().iter().copied().filter(|part| !matches!(part, Part::Namespaces)).collect();
     }
     let mut table = Table::default();
     for part in parts {
         eprintln!("==> {part:?}");
-        block_on(async {
+        let run = async {
             let cluster = Cluster::start_with(Setup { for_measuring: true, ..Setup::default() }).await;
             let world = &World::new(cluster, true).await;
             match part {
@@ -69,8 +88,17 @@ fn main() -> ExitCode {
                 Part::Tokens => tokens::many(world, &mut table).await,
                 Part::Handover => tokens::handover(world, &mut table, rounds).await,
                 Part::Churn => churn::run(world, &mut table).await,
+                Part::SlowIssuer => tokens::slow_issuer(world, &mut table).await,
+                Part::Neighbour => crowd::neighbour(world, &mut table, rounds).await,
+                Part::LargeUploads => large::uploads(world, &mut table).await,
+                Part::LargeCopies => large::copies(world, &mut table).await,
+                Part::BadDay => bad_day::run(world, &mut table, Duration::from_secs(60) * minutes.into()).await,
             }
-        });
+        };
+        // The other parts' figures are worth having all the same.
+        if catch_unwind(AssertUnwindSafe(|| block_on(run))).is_err() {
+            table.check(&format!("The part {part:?}"), "broke off; see above", "runs to its end", false);
+        }
     }
     table.print()
 }

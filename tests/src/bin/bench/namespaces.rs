@@ -15,10 +15,15 @@ pub const PULL: &str = "pull";
 
 /// Gives the source a new password.
 pub async fn rotate(world: &World) {
+    world.api.apply(&source(world)).await;
+}
+
+/// The source, with a new password.
+pub fn source(world: &World) -> Value {
     let config = json!({"auths": {"registry.example": {"username": "robot", "password": format!("{:032x}", fastrand::u128(..))}}});
     let mut source = api::secret(&world.namespace, PULL, &[(".dockerconfigjson", config.to_string())]);
     source["type"] = "kubernetes.io/dockerconfigjson".into();
-    world.api.apply(&source).await;
+    source
 }
 
 /// A rule for the namespaces that [`selected`] makes.

@@ -17,6 +17,10 @@ impl Samples {
         self.0[((self.0.len() - 1) as f64 * share).round() as usize]
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn median(&self) -> f64 {
         self.quantile(0.5)
     }

@@ -1,4 +1,4 @@
-//! Many tokens, and a standby taking over.
+//! Many tokens, a slow issuer, and a standby taking over.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -7,6 +7,8 @@ use jiff::Timestamp;
 use quintet_tests::doubles::github::GitHub;
 use quintet_tests::{Controller, Release, Value, World, json};
 
+use crate::crowd::SLOW_SERVICE;
+use crate::detour::Detour;
 use crate::measure::{self, for_each};
 use crate::table::{Samples, Table};
 
@@ -64,6 +66,32 @@ pub async fn many(world: &World, table: &mut Table) {
     let watches: BTreeSet<_> = watches.map(|watch| (&watch.resource, &watch.namespace, &watch.name)).collect();
     table.check("Their watches", watches.len(), "2", watches.len() == 2);
     measure::restart(table, "5,000 ManagedTokens", &release, &controller, || github.state().calls.len()).await;
+}
+
+pub async fn slow_issuer(world: &World, table: &mut Table) {
+    const TOKENS: usize = 600;
+    let (api, ns, github) = (&world.api, &world.namespace, GitHub::start(world));
+    let to_github = Detour::start(world, &github.url);
+    to_github.set(SLOW_SERVICE);
+    api.create(&github.credentials(ns)[0]).await;
+    let release = measure::install(world, "token-refresher", json!({"allowEndpoints": [to_github.url]})).await;
+    world.replica(&release).await.leading().await;
+    let since = Timestamp::now();
+    for_each(0..TOKENS, async |index| {
+        let mut token = token(&github, ns, &format!("t{index}"));
+        token["spec"]["githubRunner"]["apiUrl"] = to_github.url.as_str().into();
+        api.create(&token).await;
+    })
+    .await;
+    let seconds = measure::time_until(&release, since, TOKENS, |it| it.resource == "secrets" && it.code == 201).await;
+    // A call that is still under way would be one too many.
+    tokio::time::sleep(SLOW_SERVICE.delay).await;
+    measure::rest(&release).await;
+    let ratio = seconds / (SLOW_SERVICE.delay.as_secs_f64() * TOKENS as f64 / 16.0);
+    let measured = format_args!("{ratio:.2} times what 16 calls at once allow: {seconds:.1} s");
+    table.check("600 tokens from a two-second issuer", measured, "1.3 times", ratio <= 1.3);
+    let twice = github.issued() - TOKENS;
+    table.check("Those issued twice", twice, "6", twice <= TOKENS / 100);
 }
 
 pub async fn handover(world: &World, table: &mut Table, rounds: u8) {
