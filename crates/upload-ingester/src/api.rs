@@ -191,7 +191,10 @@ impl RemoteSecret {
     /// Drops the metadata that no pass reads, such as kubectl's copy of the whole object.
     pub fn slim(mut self) -> Self {
         (self.metadata.labels, self.metadata.managed_fields) = (None, None);
-        self.metadata.annotations.iter_mut().for_each(|all| all.retain(|name, _| name == names::RETAIN));
+        self.metadata
+            .annotations
+            .iter_mut()
+            .for_each(|all| all.retain(|name, _| name == common::ending::RETAIN_ANNOTATION));
         self
     }
 

@@ -1,14 +1,18 @@
 //! What all passes share. None of it is needed for safety: a restart begins with nothing.
 
+use common::ending::Endings;
+use common::http::Http;
 use common::mirror::Mirror;
 use common::queue::Queue;
 use common::reads::Reads;
 use common::report::Reporter;
 use common::{Key, Process};
+use kube::core::DeserializeGuard;
 
 use crate::api::RemoteSecret;
 use crate::args::Args;
 use crate::memory::Memory;
+use crate::names;
 use crate::route::Rules;
 use crate::store::{self, Store};
 use crate::upload::Pending;
@@ -17,6 +21,9 @@ pub struct Context {
     process: Process,
     store: Box<dyn Store>,
     rules: Rules,
+    /// Only to follow `--ca-bundle`, if that is given.
+    trust: Option<Http>,
+    endings: Endings<DeserializeGuard<RemoteSecret>>,
     mirrors: Mirrors,
     /// A job is a RemoteSecret, which may be one that an upload has yet to create.
     reads: Reads<Key>,
@@ -55,12 +62,13 @@ impl Context {
                 watched: args.scope.watch_namespace.clone(),
                 local_server: kube::Config::infer().await.ok().and_then(|it| it.cluster_url.to_string().parse().ok()),
                 allowed: args.endpoints.allow_endpoint.clone(),
-                ca_bundle: common::http::ca_bundle(&args.outbound)?,
                 resync: args.resync,
                 delete_rejected_after: args.delete_rejected_after,
             },
+            trust: args.outbound.ca_bundle.as_ref().map(|_| Http::new(&process, &args.outbound)).transpose()?,
+            endings: Endings::new(&process, names::STORAGE_FINALIZER, args.scope.watch_namespace.is_empty()),
             mirrors: Mirrors::default(),
-            reads: Reads::new(Queue::default()),
+            reads: Reads::new(Queue::by_tenant(|job: &Key| job.namespace.clone())),
             reporter: Reporter::new(&process),
             memory: Memory::new(&process.metrics),
             process,
@@ -77,6 +85,14 @@ impl Context {
 
     pub fn rules(&self) -> &Rules {
         &self.rules
+    }
+
+    pub fn ca_bundle(&self) -> Option<String> {
+        self.trust.as_ref()?.ca_bundle()
+    }
+
+    pub fn endings(&self) -> &Endings<DeserializeGuard<RemoteSecret>> {
+        &self.endings
     }
 
     pub fn mirrors(&self) -> &Mirrors {

@@ -41,7 +41,7 @@ fn main() -> anyhow::Result<ExitCode> {
 async fn run(process: Process, args: &Args) -> anyhow::Result<()> {
     let context = &Context::new(process, args).await?;
     let term = async || {
-        context.memory().forget_uploads();
+        context.memory().begin_term();
         watches::wake_all(context, None);
         futures::join!(observe::events(context), context.store().maintain()).0
     };

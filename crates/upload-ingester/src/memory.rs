@@ -18,7 +18,7 @@ const EVENT_LIFE: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Default)]
 pub struct Memory {
-    pub outputs: Outputs,
+    outputs: Mutex<Outputs>,
     pub account_fights: Fights,
     pub waiting: Gauge,
     pub rejections: Family<[(&'static str, &'static str); 2], Counter>,
@@ -52,12 +52,17 @@ impl Memory {
         memory
     }
 
+    pub fn outputs(&self) -> Outputs {
+        lock(&self.outputs).clone()
+    }
+
     pub fn uploads(&self) -> MutexGuard<'_, Uploads> {
         lock(&self.uploads)
     }
 
     /// Starts afresh, since another leader may have been at work.
-    pub fn forget_uploads(&self) {
+    pub fn begin_term(&self) {
+        *lock(&self.outputs) = Outputs::default();
         *self.uploads() = Uploads::default();
     }
 }

@@ -1,6 +1,7 @@
 //! The labels, annotations and finalizers that users and other tools rely on. Those under
 //! `appstudio.redhat.com` are remote-secret's, and keep their meaning.
 
+use common::secret::Mark;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 /// The label that makes a Secret an upload, with the value [`UPLOAD_VALUE`].
@@ -14,6 +15,8 @@ pub const TARGET_NAMESPACE: &str = "appstudio.redhat.com/remotesecret-target-nam
 pub const PARTIAL_UPDATE: &str = "appstudio.redhat.com/remotesecret-partial-update";
 /// On a partial upload: the keys to remove.
 pub const DELETED_KEYS: &str = "appstudio.redhat.com/remotesecret-deleted-keys";
+/// On an upload that a later one has passed: a salt, a slash, and a digest of what it then asked for.
+pub const SUPERSEDED: &str = "quintet.dev/superseded";
 
 /// The label of a delivered Secret and a linked ServiceAccount.
 pub const LINKED: &str = "appstudio.redhat.com/linked-by-remote-secret";
@@ -31,8 +34,8 @@ pub const STORAGE_FINALIZER: &str = "appstudio.redhat.com/secret-storage";
 /// Held until the targets are cleaned up.
 pub const TARGETS_FINALIZER: &str = "appstudio.redhat.com/linked-objects";
 pub const FINALIZERS: [&str; 2] = [STORAGE_FINALIZER, TARGETS_FINALIZER];
-/// On a RemoteSecret, with the value `"true"`: its data and delivered objects outlive it.
-pub const RETAIN: &str = "quintet.dev/retain";
+/// On a managed ServiceAccount whose owner has left it behind, as on a Secret.
+pub const RETAINED: &str = "quintet.dev/retained";
 
 /// The reason of a failing upload's Event.
 pub const UPLOAD_FAILED: &str = "cannot process upload secret";
@@ -47,6 +50,11 @@ pub fn label<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
 /// The value of an annotation.
 pub fn annotation<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {
     metadata.annotations.as_ref()?.get(name).map(String::as_str)
+}
+
+/// The RemoteSecret that remote-secret's mark names. That does not hold on a clone, or once it is retained.
+pub fn manager(metadata: &ObjectMeta) -> Option<&str> {
+    annotation(metadata, MANAGED_BY).filter(|_| !Mark::is_void(metadata))
 }
 
 /// The items of a comma-separated annotation, trimmed, without the empty ones.

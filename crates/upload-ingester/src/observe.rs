@@ -25,7 +25,8 @@ pub fn uploads(context: &Context, owner: &Key) -> Vec<Pending> {
 /// Finds the RemoteSecret.
 pub async fn observe(context: &Context, observed: &mut Observed<'_>) -> Result<(), Problem> {
     let (key, mirrored) = (observed.key, context.mirrors().resources.get(observed.key));
-    if mirrored.is_none() && observed.uploads.is_empty() {
+    let vanished = context.endings().vanished(key).and_then(|last| last.0.ok());
+    if mirrored.is_none() && vanished.is_none() && observed.uploads.is_empty() {
         return Ok(());
     }
     context.reads().depend::<RemoteSecret>(key, key);
@@ -44,6 +45,10 @@ pub async fn observe(context: &Context, observed: &mut Observed<'_>) -> Result<(
             let found = found.map_err(|error| Problem::kube(format_args!("read RemoteSecret {key}"), &error))?;
             found.into_iter().for_each(|resource| take(context, observed, resource));
         }
+    }
+    match observed.resource {
+        None => (observed.has_vanished, observed.resource) = (vanished.is_some(), vanished),
+        Some(_) => context.endings().settled(key),
     }
     if observed.resource.as_ref().is_none_or(RemoteSecret::lacks_names) {
         let is_own = |role: &Role| matches!(role, Role::Delivered(owner) if owner == key);
@@ -113,7 +118,7 @@ pub async fn access<'a>(context: &'a Context, owner: &'a Key, route: &Route) -> 
             let secret = secret.ok_or_else(|| unusable("does not exist; create it, with the key kubeconfig"))?;
             let bytes =
                 secret::value(&secret, "kubeconfig").ok_or_else(|| unusable("has no key kubeconfig; add it"))?;
-            let config = kubeconfig::config(bytes, server, context.rules().ca_bundle.as_deref())
+            let config = kubeconfig::config(bytes, server, context.ca_bundle().as_deref())
                 .map_err(|cause| unusable(&format!("has a kubeconfig that {cause}")))?;
             let client = common::client::remote(context.process(), config)
                 .map_err(|problem| unusable(&format!("was read, but {problem}")))?;

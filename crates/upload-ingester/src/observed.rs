@@ -5,21 +5,39 @@ use common::{Key, Problem};
 use crate::api::{RemoteSecret, Status};
 use crate::route::Rules;
 use crate::store::Stored;
-use crate::upload::Pending;
+use crate::upload::{Failure, Pending};
 
 pub struct Observed<'a> {
     pub key: &'a Key,
     pub rules: &'a Rules,
     pub resource: Option<RemoteSecret>,
+    /// Whether that is the last state of one that the API server removed with its finalizers on.
+    pub has_vanished: bool,
     /// The uploads that waited when the pass began, oldest first.
     pub uploads: &'a [Pending],
     /// The local Secrets that are marked as its own, if a generated name may have to be found among them.
     pub marked: Vec<Key>,
     /// What the store holds, once that was read.
     pub stored: Option<Result<Stored, Problem>>,
+    pub rejected: Vec<Rejection>,
 }
 
-impl Observed<'_> {
+/// An upload that this pass has passed over.
+pub struct Rejection {
+    pub upload: Pending,
+    pub failure: Failure,
+    pub keys: Vec<String>,
+    pub is_superseded: bool,
+    /// The annotation that would keep it superseded, unless it has that.
+    pub mark: Option<String>,
+}
+
+impl<'a> Observed<'a> {
+    pub fn new(key: &'a Key, rules: &'a Rules, uploads: &'a [Pending]) -> Self {
+        let (resource, has_vanished, marked, stored, rejected) = Default::default();
+        Self { key, rules, resource, has_vanished, uploads, marked, stored, rejected }
+    }
+
     pub fn existing(&self) -> Result<&RemoteSecret, Problem> {
         self.resource.as_ref().ok_or_else(|| Problem::stale(format_args!("RemoteSecret {}", self.key)))
     }
@@ -34,6 +52,7 @@ impl Observed<'_> {
     }
 
     pub fn is_deleted(&self) -> bool {
-        self.resource.as_ref().is_some_and(|resource| resource.metadata.deletion_timestamp.is_some())
+        self.has_vanished
+            || self.resource.as_ref().is_some_and(|resource| resource.metadata.deletion_timestamp.is_some())
     }
 }

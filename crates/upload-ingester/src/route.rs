@@ -19,8 +19,6 @@ pub struct Rules {
     pub local_server: Option<Endpoint>,
     /// The other clusters that a target may name.
     pub allowed: Vec<Endpoint>,
-    /// The text of `--ca-bundle`.
-    pub ca_bundle: Option<String>,
     pub resync: Duration,
     pub delete_rejected_after: Option<Duration>,
 }

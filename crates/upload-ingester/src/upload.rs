@@ -5,10 +5,12 @@ use std::sync::Arc;
 use common::secret::{self, Data, Mark};
 use common::{Key, Problem, Remedy, key, text};
 use k8s_openapi::api::core::v1::Secret;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 
 use crate::api::{MAX_KEYS, REFUSED_TYPES, RemoteSecret, SecretSpec, Spec, Target};
 use crate::names;
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// One version of an upload, as its metadata shows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +18,7 @@ pub struct Pending {
     pub key: Key,
     pub uid: String,
     pub version: u64,
+    created: Option<Time>,
     /// The name of its RemoteSecret.
     owner: String,
 }
@@ -26,7 +29,7 @@ impl Pending {
         let waits = names::label(metadata, names::UPLOAD) == Some(names::UPLOAD_VALUE)
             && metadata.deletion_timestamp.is_none()
             && Mark::of(metadata).is_none()
-            && names::annotation(metadata, names::MANAGED_BY).is_none();
+            && names::manager(metadata).is_none();
         if !waits {
             return None;
         }
@@ -34,7 +37,13 @@ impl Pending {
         // An upload with an unusable name is queued like a nameless one, and rejected when it is read.
         let named = named(metadata, names::REMOTE_SECRET_NAME).and_then(|name| key::name(name).ok());
         let owner = named.unwrap_or_else(|| format!("generated-{}", &text::sha256_hex(uid.as_bytes())[..10]));
-        Some(Self { key: Key::of(metadata), uid, version: key::version(metadata), owner })
+        Some(Self {
+            key: Key::of(metadata),
+            uid,
+            version: key::version(metadata),
+            created: metadata.creation_timestamp.clone(),
+            owner,
+        })
     }
 
     pub fn owner(&self) -> Key {
@@ -50,26 +59,32 @@ impl Pending {
         text::sha256_hex(format!("{}/{}", self.uid, self.version).as_bytes())
     }
 
-    /// How this upload stands to the receipt of `resource`.
+    /// How this upload stands to the receipt of `resource`. The order of their versions matters only for an
+    /// upload that nothing has marked as superseded, as under release 0.1.0.
     pub fn turn(&self, resource: Option<&RemoteSecret>) -> Turn {
-        let receipt = resource.and_then(|resource| {
-            let receipt = resource.status.as_ref()?.last_upload.as_ref()?;
-            (resource.metadata.uid.as_ref() == Some(&receipt.remote_secret_uid)).then_some(receipt)
-        });
+        let Some(RemoteSecret { metadata, status: Some(status), .. }) = resource else { return Turn::Due };
+        let receipt = status.last_upload.as_ref().filter(|it| metadata.uid.as_ref() == Some(&it.remote_secret_uid));
         let Some(receipt) = receipt else { return Turn::Due };
-        match receipt.resource_version.parse().unwrap_or(0) {
-            version if self.version == version && self.uid == receipt.uid => Turn::Stored,
-            version if self.version < version => Turn::Superseded(Problem::await_edit(
-                "Superseded",
-                format!(
-                    "upload {} is superseded: a later one was stored in RemoteSecret {}; delete it, or edit it to \
-                     apply it now",
-                    self.key,
-                    self.owner()
-                ),
-            )),
-            _ => Turn::Due,
+        let version = receipt.resource_version.parse().unwrap_or(0);
+        // Times are whole seconds. Within one, a receipt that is ahead of the object which holds it is from another datastore.
+        let came_first = (self.created.as_ref(), version) <= (Some(&receipt.stored_at), key::version(metadata));
+        if self.version == version && self.uid == receipt.uid {
+            Turn::Stored
+        } else if self.version < version && came_first {
+            Turn::Superseded(self.superseded())
+        } else {
+            Turn::Due
         }
+    }
+
+    pub fn superseded(&self) -> Problem {
+        let message = format!(
+            "upload {} is superseded by a later one for RemoteSecret {}; delete it, or change its data or annotations \
+             to apply it now",
+            self.key,
+            self.owner()
+        );
+        Problem::await_edit("Superseded", message)
     }
 }
 
@@ -140,6 +155,22 @@ impl From<Secret> for Upload {
 }
 
 impl Upload {
+    /// Whether it was marked as superseded and still asks for the same, or `None` if it has no mark.
+    pub fn is_superseded(&self) -> Option<bool> {
+        let mark = names::annotation(&self.metadata, names::SUPERSEDED)?;
+        Some(mark == self.mark(mark.split('/').next().unwrap_or_default()))
+    }
+
+    /// The value of [`names::SUPERSEDED`]. It goes nowhere but on the upload, whose readers have the values anyway.
+    /// kubectl's copy of the object is left out, since a change of labels changes that too.
+    pub fn mark(&self, salt: &str) -> String {
+        let counts = |(name, _): &(&String, &String)| ![names::SUPERSEDED, LAST_APPLIED].contains(&name.as_str());
+        let annotations: Vec<_> = self.metadata.annotations.iter().flatten().filter(counts).collect();
+        let values: Vec<_> = self.data.iter().map(|(name, value)| (name, text::sha256_hex(value))).collect();
+        let content = serde_json::json!([salt, self.metadata.name, annotations, values]);
+        format!("{salt}/{}", text::sha256_hex(content.to_string().as_bytes()))
+    }
+
     pub fn is_partial(&self) -> bool {
         names::annotation(&self.metadata, names::PARTIAL_UPDATE).is_some()
     }

@@ -22,9 +22,9 @@ pub async fn follow(context: &Context) -> Infallible {
     let resource = |object: DeserializeGuard<RemoteSecret>| Some(object.0.ok().map(RemoteSecret::slim));
     let identity = |it: PartialObjectMeta<ServiceAccount>| names::label(&it.metadata, names::AUTH_ACCOUNT).map(drop);
     tokio::select! {
-        never = watch(context, resources, resource, on_resource) => never,
-        never = watch(context, secrets, role, on_secret) => never,
-        never = watch(context, identities, identity, on_identity) => never,
+        never = watch(context, resources, resource, on_resource, |change| context.endings().hear(change)) => never,
+        never = watch(context, secrets, role, on_secret, |_| {}) => never,
+        never = watch(context, identities, identity, on_identity, |_| {}) => never,
     }
 }
 
@@ -40,6 +40,7 @@ async fn watch<K: kube::Resource<DynamicType = ()> + Clone + serde::de::Deserial
     mirror: &Mirror<T>,
     keep: fn(K) -> Option<T>,
     changed: fn(&Context, Update<'_, T>),
+    hear: impl Fn(&Change<'_, K>),
 ) -> Infallible {
     let take_in = |change: Change<'_, K>| {
         // Passes wait for the first list.
@@ -48,6 +49,7 @@ async fn watch<K: kube::Resource<DynamicType = ()> + Clone + serde::de::Deserial
         {
             wake_all(context, scope);
         }
+        hear(&change);
         context.reads().hear(&change);
         mirror.take_in(change, keep, |update| changed(context, update));
     };
@@ -58,7 +60,7 @@ fn role(PartialObjectMeta { metadata, .. }: PartialObjectMeta<Secret>) -> Option
     if let Some(mark) = Mark::of(&metadata) {
         return (mark.owner.kind == names::KIND).then_some(Role::Delivered(mark.owner.key));
     }
-    match names::annotation(&metadata, names::MANAGED_BY).and_then(|owner| owner.split_once('/')) {
+    match names::manager(&metadata).and_then(|owner| owner.split_once('/')) {
         Some((namespace, name)) => Some(Key::new(namespace, name)).filter(|it| it.check().is_ok()).map(Role::Delivered),
         None => Pending::of(&metadata).map(Role::Upload),
     }

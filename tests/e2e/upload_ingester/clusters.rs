@@ -2,7 +2,7 @@
 
 use quintet_tests::cluster::Cluster;
 use quintet_tests::server::Server;
-use quintet_tests::{Object, Value, api, daemon, e2e, json, release};
+use quintet_tests::{Object, Value, api, daemon, e2e, json, release, until};
 use tokio::net::TcpListener;
 
 use crate::tenant::{CHART, KIND, Tenant, references};
@@ -26,7 +26,13 @@ fn another_cluster_is_reached_with_inline_credentials_only_and_may_fail_alone() 
         let token = there.api.token("apps", "app", None).await;
         world.planted.add(&token);
         let alias = far.url.replace("127.0.0.1", "localhost");
-        let controller = world.start(CHART, json!({"allowEndpoints": [far.url, alias]})).await;
+        let trust = async |ca: String| {
+            let metadata = json!({"namespace": world.system, "name": "roots"});
+            world.api.apply(&json!({"kind": "ConfigMap", "metadata": metadata, "data": {"ca.crt": ca}})).await;
+        };
+        trust(world.cluster.ca.pem()).await;
+        let values = json!({"allowEndpoints": [far.url, alias], "caBundle": {"configMap": "roots"}});
+        let controller = world.start(CHART, values).await;
 
         let trap = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         trap.set_nonblocking(true).unwrap();
@@ -56,6 +62,19 @@ fn another_cluster_is_reached_with_inline_credentials_only_and_may_fail_alone() 
         user["token"] = world.marker().into();
         save_kubeconfig(tenant, &cluster, user.clone()).await;
         tenant.reports("db", "ApiUnavailable", "certificate").await;
+        // Without an inline CA, trust follows the bundle as it changes.
+        for (ca, reason, text) in
+            [(&far.ca, "Unauthorized", "401"), (&world.cluster.ca, "ApiUnavailable", "certificate")]
+        {
+            trust(ca.pem()).await;
+            controller.launch().pod.as_ref().unwrap().sync_volumes(&world.api, &world.cluster.ca.pem()).await;
+            until("the bundle to be read again", async || {
+                tenant.refresh("db").await;
+                tenant.get(KIND, "db").await.condition("Ready")["reason"] == reason
+            })
+            .await;
+            tenant.reports("db", reason, text).await;
+        }
         cluster["certificate-authority-data"] = api::encode(far.ca.pem()).into();
         save_kubeconfig(tenant, &cluster, user.clone()).await;
         tenant.reports("db", "Unauthorized", "401").await;

@@ -54,7 +54,12 @@ fn retain_keeps_everything_and_a_dying_remote_secret_takes_no_upload() {
         tenant.gone(KIND, "db").await;
         tenant.declare_here("db", json!({"name": "db"})).await;
         tenant.ready("db").await;
-        assert_eq!(tenant.get("Secret", "db").await, delivered);
+        // Its mark said that it was retained, and says so no more.
+        let mut taken_over = tenant.get("Secret", "db").await;
+        for field in ["resourceVersion", "managedFields"] {
+            taken_over["metadata"][field] = delivered["metadata"][field].clone();
+        }
+        assert_eq!(taken_over, delivered);
 
         let finalizers = [FINALIZERS[0], "example.com/hold", FINALIZERS[1]];
         tenant.patch(KIND, "db", json!({"metadata": {"finalizers": finalizers}})).await;

@@ -7,6 +7,8 @@ mod delivery;
 mod docs;
 mod grants;
 mod migration;
+mod order;
+mod ownership;
 mod rejections;
 mod restore;
 mod tenant;

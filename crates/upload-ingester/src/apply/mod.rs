@@ -5,12 +5,14 @@ pub mod site;
 use common::{Problem, finalizer, problem, secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{Api, PostParams};
+use serde_json::json;
 
 use crate::api::RemoteSecret;
-use crate::context::Context;
+use crate::context::{Context, Role};
 use crate::observed::Observed;
 use crate::plan::Step;
 use crate::store::Stored;
+use crate::upload::Pending;
 use crate::{audit, names, observe};
 
 /// Takes the steps in order, up to the first that fails.
@@ -46,6 +48,19 @@ async fn take(context: &Context, observed: &mut Observed<'_>, step: Step) -> Res
                 }
                 Err(error) if problem::is_namespace_terminating(&error) => {}
                 Err(error) => return Err(Problem::kube(format_args!("create RemoteSecret {key}"), &error)),
+            }
+        }
+        Step::Supersede(upload, mark) => {
+            let metadata =
+                json!({"resourceVersion": upload.version.to_string(), "annotations": {names::SUPERSEDED: mark}});
+            let written =
+                secret::write(client, &upload.key, secret::Step::Patch(json!({"metadata": metadata}))).await?;
+            if let secret::Written::Saved(saved) = written
+                && let Some(marked) = Pending::of(&saved.metadata)
+                && let Some(rejection) = observed.rejected.iter_mut().find(|it| it.upload == upload)
+            {
+                context.mirrors().secrets.put(&saved.metadata, Role::Upload(marked.clone()));
+                (rejection.upload, rejection.is_superseded, rejection.mark) = (marked, true, None);
             }
         }
         Step::Store(upload, data, is_merge) => {

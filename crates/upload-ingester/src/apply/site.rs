@@ -22,7 +22,9 @@ pub async fn apply(access: &Access<'_>, key: &Key, change: Change) -> Result<Opt
             allow(access, key, &step).await?;
             let uid = found.as_ref().and_then(|secret| secret.metadata.uid.clone());
             let written = match found.filter(|_| !access.is_own()) {
-                None if access.is_own() => access.context.memory().outputs.apply(&access.client, &wanted, step).await?,
+                None if access.is_own() => {
+                    access.context.memory().outputs().apply(&access.client, &wanted, step).await?
+                }
                 found => send(access, key, found, step).await?,
             };
             let Written::Saved(saved) = written else {
@@ -32,19 +34,15 @@ pub async fn apply(access: &Access<'_>, key: &Key, change: Change) -> Result<Opt
             audit("deliver", "Secret", wanted.data.keys().collect());
             return Ok(saved.metadata.uid);
         }
-        Change::Remove(step, found) => {
+        Change::Release(action, step, found) => {
             allow(access, key, &step).await?;
             send(access, key, Some(found), step).await?;
-            audit("remove", "Secret", Vec::new());
+            audit(action, "Secret", Vec::new());
         }
-        Change::Link(account) => {
+        Change::Account(action, account) => {
             let Some(saved) = save(access, key, &account).await? else { return Ok(None) };
-            audit("link", "ServiceAccount", Vec::new());
+            audit(action, "ServiceAccount", Vec::new());
             return Ok(saved.metadata.uid);
-        }
-        Change::Unlink(account) => {
-            save(access, key, &account).await?;
-            audit("unlink", "ServiceAccount", Vec::new());
         }
         Change::DeleteAccount(found) => {
             access.allow("delete", ACCOUNTS, key).await?;

@@ -5,7 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use common::secret::{Mark, Origin, Owner, Parts};
+use common::ending::Ending;
+use common::secret::{Mark, OWNER_LABEL, Origin, Owner, Parts};
 use common::{Key, Problem};
 use k8s_openapi::api::core::v1::{LocalObjectReference, ObjectReference, ServiceAccount};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -50,7 +51,7 @@ impl Links<'_> {
                 let message = format!("ServiceAccount {key} does not exist; create it, or link it as managed");
                 return Err(Problem::await_edit("AwaitingServiceAccount", message));
             }
-            (Some(observed), Some(_)) if !self.manages(observed) => {
+            (Some(observed), Some(_)) if !self.manages(observed) && !is_retained(observed) => {
                 let message = format!("ServiceAccount {key} is someone else's; link it by reference, or rename yours");
                 return Err(Problem::await_edit("Conflict", message));
             }
@@ -61,7 +62,7 @@ impl Links<'_> {
             }
         };
         if let Some((labels, annotations)) = &wanted.managed {
-            self.stamp(&mut account.metadata, labels, annotations);
+            self.stamp(key, &mut account.metadata, labels, annotations);
         }
         let pick = |is_listed: bool| if is_listed { self.wanted.clone() } else { BTreeSet::new() };
         let references =
@@ -70,11 +71,17 @@ impl Links<'_> {
         Ok(account)
     }
 
-    /// Takes our references out of the ServiceAccount, or deletes a managed one.
-    pub fn removal(&self, found: ServiceAccount) -> Option<Change> {
-        match self.unlinked(&found) {
-            Some(wanted) => (wanted != found).then_some(Change::Unlink(wanted)),
-            None => Some(Change::DeleteAccount(found.metadata)),
+    /// Clean-up takes our references out of the ServiceAccount, or deletes a managed one. Retaining
+    /// leaves a managed one to the next RemoteSecret that names it.
+    pub fn release(&self, mut found: ServiceAccount, ending: Ending) -> Option<Change> {
+        match (ending, self.unlinked(&found)) {
+            (Ending::CleanUp, Some(wanted)) => (wanted != found).then_some(Change::Account("unlink", wanted)),
+            (Ending::CleanUp, None) => Some(Change::DeleteAccount(found.metadata)),
+            (Ending::Retain, Some(_)) => None,
+            (Ending::Retain, None) => {
+                set(&mut found.metadata.annotations, names::RETAINED, Some("true".to_owned()));
+                Some(Change::Account("retain", found))
+            }
         }
     }
 
@@ -93,12 +100,12 @@ impl Links<'_> {
     fn manages(&self, account: &ServiceAccount) -> bool {
         match Mark::of(&account.metadata) {
             Some(mark) => mark.owner == Owner::new(names::KIND, self.owner.clone()),
-            None => names::annotation(&account.metadata, names::MANAGED_BY) == Some(&self.owner.to_string()),
+            None => names::manager(&account.metadata) == Some(&self.owner.to_string()),
         }
     }
 
     /// Replaces our labels and annotations on a managed ServiceAccount.
-    fn stamp(&self, metadata: &mut ObjectMeta, wanted_labels: &Strings, wanted_annotations: &Strings) {
+    fn stamp(&self, key: &Key, metadata: &mut ObjectMeta, wanted_labels: &Strings, wanted_annotations: &Strings) {
         let old = Mark::of(metadata).map(|mark| mark.parts).unwrap_or_default();
         let (labels, annotations) =
             (metadata.labels.get_or_insert_default(), metadata.annotations.get_or_insert_default());
@@ -110,7 +117,7 @@ impl Links<'_> {
         let names = |map: &Strings| map.keys().cloned().collect();
         let parts = Parts { labels: names(wanted_labels), annotations: names(wanted_annotations), ..Parts::default() };
         Mark { owner: Owner::new(names::KIND, self.owner.clone()), origin: Origin::Created, parts }
-            .stamp(labels, annotations);
+            .stamp_on(key, metadata);
     }
 
     /// Replaces our references with `wanted`, or ends the link.
@@ -146,6 +153,10 @@ impl Links<'_> {
         set(&mut metadata.annotations, names::LINKED_BY, is_linked.then(|| linked_by.join(",")));
         set(&mut metadata.annotations, ADDED, serde_json::to_string(&added).ok().filter(|_| !added.is_empty()));
     }
+}
+
+fn is_retained(ServiceAccount { metadata, .. }: &ServiceAccount) -> bool {
+    names::annotation(metadata, names::RETAINED).is_some() && names::label(metadata, OWNER_LABEL) == Some(names::KIND)
 }
 
 fn added(account: &ServiceAccount) -> BTreeMap<String, References> {

@@ -9,17 +9,15 @@ mod spec;
 use std::fmt;
 use std::sync::Arc;
 
+use common::Problem;
 use common::secret::{self, Data, Wanted};
-use common::{Problem, finalizer};
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use k8s_openapi::jiff::Timestamp;
 
-use crate::api::{Receipt, RemoteSecret, Spec, Status, StoredKeys};
-use crate::names;
-use crate::observed::Observed;
-use crate::route::Barrier;
-use crate::upload::{Failure, Pending, Stage, Upload};
+use crate::api::{Receipt, Spec, Status, StoredKeys};
+use crate::observed::{Observed, Rejection};
+use crate::upload::{Failure, Pending, Stage, Turn, Upload};
 pub use links::Links;
 pub use sites::{Place, Plan, Site};
 pub use spec::Account;
@@ -29,6 +27,8 @@ pub enum Step {
     /// Put the finalizers on.
     Hold,
     Create(Box<Spec>),
+    /// Put this mark on a rejected upload.
+    Supersede(Pending, String),
     /// Replace the stored data with the result of an upload, which is a merge or not.
     Store(Pending, Arc<Data>, bool),
     Status(Box<Status>),
@@ -41,9 +41,9 @@ pub enum Step {
 /// One write in a target's namespace. A Secret comes with what was read of it.
 pub enum Change {
     Deliver(Box<Wanted>, secret::Step, Option<Secret>),
-    Remove(secret::Step, Secret),
-    Link(ServiceAccount),
-    Unlink(ServiceAccount),
+    /// These two start with the audit line's action.
+    Release(&'static str, secret::Step, Secret),
+    Account(&'static str, ServiceAccount),
     DeleteAccount(ObjectMeta),
 }
 
@@ -52,6 +52,7 @@ impl fmt::Display for Step {
         match self {
             Self::Hold => write!(f, "add the finalizers"),
             Self::Create(_) => write!(f, "create the RemoteSecret"),
+            Self::Supersede(upload, _) => write!(f, "mark upload {} as superseded", upload.key),
             Self::Store(upload, ..) => write!(f, "store upload {}", upload.key),
             Self::Status(_) => write!(f, "write the status"),
             Self::DeleteUpload(upload) => write!(f, "delete upload {}", upload.key),
@@ -61,8 +62,16 @@ impl fmt::Display for Step {
     }
 }
 
+/// Whether a later upload has passed this one. Its mark decides, and only without one the receipt.
+pub fn is_superseded(observed: &Observed<'_>, pending: &Pending, upload: &Upload) -> bool {
+    upload.is_superseded().unwrap_or(matches!(pending.turn(observed.resource.as_ref()), Turn::Superseded(_)))
+}
+
 /// Checks what can be checked without the store, and only then creates a missing RemoteSecret.
-pub fn admit(observed: &Observed<'_>, upload: &Upload) -> Result<Option<Step>, Failure> {
+pub fn admit(observed: &Observed<'_>, pending: &Pending, upload: &Upload) -> Result<Option<Step>, Failure> {
+    if is_superseded(observed, pending, upload) {
+        return Err(pending.superseded().into());
+    }
     upload.check_name()?;
     match (&observed.resource, upload.is_partial()) {
         (Some(_), true) => Ok(None),
@@ -80,7 +89,8 @@ pub fn admit(observed: &Observed<'_>, upload: &Upload) -> Result<Option<Step>, F
 }
 
 /// Puts an upload's result in the store, unless it is already there, and then its receipt in the status.
-/// The same write announces the places that delivery is about to fill.
+/// The same write announces the places that delivery is about to fill. The rejected uploads before it are
+/// marked first, or a crash could leave one due that the new data makes valid.
 pub fn plan(observed: &Observed<'_>, pending: &Pending, upload: &Upload, now: Timestamp) -> Result<Vec<Step>, Failure> {
     let resource = observed.existing().map_err(Stage::Store.failure())?;
     let stored = observed.stored().map_err(Stage::Store.failure())?.data;
@@ -99,17 +109,11 @@ pub fn plan(observed: &Observed<'_>, pending: &Pending, upload: &Upload, now: Ti
     let status =
         Status { last_upload: Some(receipt), secret: Some(StoredKeys::of(&data)), targets, ..observed.status() };
     let store = (stored.as_ref() != Some(&data)).then(|| Step::Store(pending.clone(), data, upload.is_partial()));
-    Ok(store.into_iter().chain([Step::Status(Box::new(status))]).collect())
+    Ok(supersede(observed, |_| true).into_iter().chain(store).chain([Step::Status(Box::new(status))]).collect())
 }
 
-/// The finalizers that a deleted RemoteSecret still holds, and whether it keeps its data and what it delivered.
-pub fn ending(resource: &RemoteSecret, key: &common::Key) -> Result<([bool; 2], bool), Problem> {
-    let held = names::FINALIZERS.map(|name| finalizer::held(resource).contains(&name));
-    match names::annotation(&resource.metadata, names::RETAIN) {
-        None | Some("false") => Ok((held, false)),
-        Some("true") => Ok((held, true)),
-        // A slip such as "True" must not cost the data that it was meant to keep.
-        Some(_) => Err(Barrier::InvalidSpec
-            .problem(format!("RemoteSecret {key} has an unclear {}; set it to true or false", names::RETAIN))),
-    }
+/// Marks the rejected uploads that `is_passed` picks, unless they are marked.
+pub fn supersede(observed: &Observed<'_>, is_passed: fn(&Rejection) -> bool) -> Vec<Step> {
+    let passed = observed.rejected.iter().filter(|rejection| is_passed(rejection));
+    passed.filter_map(|it| Some(Step::Supersede(it.upload.clone(), it.mark.clone()?))).collect()
 }

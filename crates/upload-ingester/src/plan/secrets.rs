@@ -1,6 +1,7 @@
 //! Delivering and removing one Secret, under the ownership rule. A Secret that remote-secret marked
 //! as this RemoteSecret's counts as created.
 
+use common::ending::Ending;
 use common::secret::{self, Claim, Data, Mark, Owner, Parts, Step, Wanted};
 use common::{Key, Problem, text};
 use k8s_openapi::api::core::v1::Secret;
@@ -28,7 +29,7 @@ pub fn deliver(owner: &Key, place: &Place, type_: &str, data: &Data, found: Opti
 /// status records.
 fn inherit(wanted: &mut Wanted, place: &Place, observed: &Secret) -> Result<(), Problem> {
     let conflict = |cause: String| Err(Problem::await_edit("Conflict", format!("Secret {} {cause}", wanted.key)));
-    match names::annotation(&observed.metadata, names::MANAGED_BY) {
+    match names::manager(&observed.metadata) {
         Some(manager) if manager == wanted.owner.key.to_string() => {
             let recorded = place.entry.deployed_secret.clone().unwrap_or_default();
             let names = |map: Option<Strings>| map.into_iter().flat_map(Strings::into_keys).collect();
@@ -45,13 +46,15 @@ fn inherit(wanted: &mut Wanted, place: &Place, observed: &Secret) -> Result<(), 
     }
 }
 
-/// Deletes the Secret, or takes our parts out of an adopted one.
-pub fn remove(owner: &Key, found: Secret) -> Option<Change> {
-    let step = match Mark::of(&found.metadata) {
-        None if names::annotation(&found.metadata, names::MANAGED_BY) == Some(&owner.to_string()) => {
-            Step::Delete(Box::new(found.metadata.clone()))
-        }
-        _ => secret::plan_release(&Owner::new(names::KIND, owner.clone()), &found),
+/// Ends the hold on a Secret. Clean-up deletes it, or takes our parts out of an adopted one.
+pub fn release(owner: &Key, found: Secret, ending: Ending) -> Option<Change> {
+    let is_inherited =
+        Mark::of(&found.metadata).is_none() && names::manager(&found.metadata) == Some(&owner.to_string());
+    let owner = Owner::new(names::KIND, owner.clone());
+    let (action, step) = match ending {
+        Ending::Retain => ("retain", secret::plan_retain(&owner, &found)),
+        Ending::CleanUp if is_inherited => ("remove", Step::Delete(Box::new(found.metadata.clone()))),
+        Ending::CleanUp => ("remove", secret::plan_release(&owner, &found)),
     };
-    (step != Step::Nothing).then_some(Change::Remove(step, found))
+    (step != Step::Nothing).then_some(Change::Release(action, step, found))
 }

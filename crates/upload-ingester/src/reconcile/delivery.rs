@@ -5,12 +5,13 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::time::Duration;
 
-use common::secret::Data;
+use common::ending::Ending;
+use common::secret::{self, Data};
 use common::{Key, Problem};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use crate::access::Access;
 use crate::api::RemoteSecret;
@@ -24,6 +25,8 @@ use crate::{observe, report};
 
 /// How many namespaces of one cluster are served at once.
 const SITES_AT_ONCE: usize = 8;
+/// Fewer are if the data is large: each holds several copies of it.
+const BYTES_AT_ONCE: usize = 512 * 1024;
 /// Another cluster gets this long before newer work for the same RemoteSecret may cut in.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// An API server that has just started refuses everyone until it has loaded its roles.
@@ -53,23 +56,31 @@ impl<'a> Delivery<'a> {
             }
             site.targets.iter_mut().filter(|place| place.problem.is_none()).for_each(Place::succeed);
         };
-        self.each_site(plan, |site| !site.targets.is_empty(), serve).await;
-        self.clean_up(plan).await;
+        let at_once = BYTES_AT_ONCE / data.values().map(Vec::len).sum::<usize>().max(1);
+        self.each_site(plan, at_once.clamp(1, SITES_AT_ONCE), |site| !site.targets.is_empty(), serve).await;
+        self.release(plan, Ending::CleanUp).await;
     }
 
-    pub async fn clean_up(&self, plan: &mut Plan) {
+    /// Ends the hold on what is no longer wanted.
+    pub async fn release(&self, plan: &mut Plan, ending: Ending) {
         let is_due = |site: &Site| !(site.is_frozen() || site.leftovers.is_empty() && site.old_accounts.is_empty());
-        self.each_site(plan, is_due, async |site| self.clean(site).await).await;
+        self.each_site(plan, SITES_AT_ONCE, is_due, async |site| self.clean(site, ending).await).await;
     }
 
     /// Runs `work` on the sites that `pick` chooses.
-    async fn each_site(&self, plan: &mut Plan, pick: impl Fn(&Site) -> bool, work: impl AsyncFn(&mut Site)) {
+    async fn each_site(
+        &self,
+        plan: &mut Plan,
+        at_once: usize,
+        pick: impl Fn(&Site) -> bool,
+        work: impl AsyncFn(&mut Site),
+    ) {
         let clusters = plan.sites.chunk_by_mut(|a, b| a.cluster == b.cluster).map(async |sites| {
             let is_local = sites.iter().all(|site| site.cluster.is_empty());
             let picked = futures::stream::iter(sites.iter_mut().filter(|site| pick(site)));
             tokio::select! {
                 biased;
-                () = picked.for_each_concurrent(SITES_AT_ONCE, |site| work(site)) => return,
+                () = picked.for_each_concurrent(at_once, |site| work(site)) => return,
                 () = self.overtaken(), if !is_local => {}
             }
             let places = sites.iter_mut().flat_map(|site| site.targets.iter_mut().chain(&mut site.leftovers));
@@ -123,7 +134,9 @@ impl<'a> Delivery<'a> {
                 result => return result,
             }
         }
-        write(observe::secret(access, key).await?).await
+        let found = observe::secret(access, key).await?;
+        let held = found.as_ref().map_or(Ok(()), secret::check_not_held);
+        write(found).await.and_then(|uid| held.map(|()| uid))
     }
 
     async fn link(
@@ -144,27 +157,32 @@ impl<'a> Delivery<'a> {
             Some(&self.context.memory().account_fights).filter(|_| self.resource.is_settled() && access.is_own());
         let fight = Key::new(&key.namespace, format!("{} for {}", key.name, self.owner));
         fights.map_or(Ok(()), |fights| fights.check("ServiceAccount", &fight))?;
-        let uid = apply(access, key, Change::Link(wanted)).await?;
+        let uid = apply(access, key, Change::Account("link", wanted)).await?;
         fights.inspect(|fights| fights.repaired(&fight));
         Ok(uid)
     }
 
     /// Unlinks the old ServiceAccounts and removes the leftovers. What is denied is given up with a
     /// warning, and leaves `site` like what is done. What merely fails stays, to be tried again.
-    async fn clean(&self, site: &mut Site) {
-        let mut results = self.attempt(site).await;
+    async fn clean(&self, site: &mut Site, ending: Ending) {
+        let mut results = self.attempt(site, ending).await;
         if results.iter().any(|result| result.as_ref().is_err_and(route::is_refusal)) {
             tokio::time::sleep(SECOND_OPINION).await;
-            results = self.attempt(site).await;
+            results = self.attempt(site, ending).await;
         }
-        let deleted = self.resource.metadata.deletion_timestamp.as_ref().filter(|_| !site.cluster.is_empty());
-        if let Some(problem) = site.cleaned(results, deleted.map(|since| Timestamp::now().duration_since(since.0))) {
+        // What is retained only gets a mark, for which another cluster is not waited for.
+        let deleted_for = match (ending, &self.resource.metadata.deletion_timestamp) {
+            (Ending::Retain, _) => Some(SignedDuration::MAX),
+            (Ending::CleanUp, since) => since.as_ref().map(|since| Timestamp::now().duration_since(since.0)),
+        };
+        let given_up = site.cleaned(results, deleted_for.filter(|_| !site.cluster.is_empty()));
+        if let Some(problem) = given_up.filter(|_| ending == Ending::CleanUp) {
             report::given_up(self.context, self.resource, site, &problem).await;
         }
     }
 
     /// The result for each old ServiceAccount, and then for each leftover.
-    async fn attempt(&self, site: &Site) -> Vec<Result<(), Problem>> {
+    async fn attempt(&self, site: &Site, ending: Ending) -> Vec<Result<(), Problem>> {
         let access = match async { observe::access(self.context, self.owner, &site.route.clone()?).await }.await {
             Ok(access) => access,
             Err(problem) => return vec![Err(problem); site.old_accounts.len() + site.leftovers.len()],
@@ -177,16 +195,16 @@ impl<'a> Delivery<'a> {
         let (links, mut results) = (site.links(self.owner), Vec::new());
         for key in site.old_accounts.iter().map(|name| Key::new(&site.namespace, name)) {
             let found = observe::account(&access, &key).await;
-            let change = found.map(|found| links.removal(found.filter(|it| is_unwanted(&it.metadata))?));
+            let change = found.map(|found| links.release(found.filter(|it| is_unwanted(&it.metadata))?, ending));
             results.push(carry_out(&key, change).await);
         }
         for key in site.leftovers.iter().map(Place::key) {
             if access.is_own() {
-                self.context.memory().outputs.forget(&key);
+                self.context.memory().outputs().forget(&key);
             }
             let found = observe::secret(&access, &key).await;
-            let change =
-                found.map(|found| plan::secrets::remove(self.owner, found.filter(|it| is_unwanted(&it.metadata))?));
+            let change = found
+                .map(|found| plan::secrets::release(self.owner, found.filter(|it| is_unwanted(&it.metadata))?, ending));
             results.push(carry_out(&key, change).await);
         }
         results

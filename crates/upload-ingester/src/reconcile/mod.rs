@@ -6,13 +6,14 @@
 mod delivery;
 mod uploads;
 
-use common::{Key, Outcome, Problem};
+use common::ending::Ending;
+use common::{Key, Outcome, Problem, finalizer};
 
 use crate::api::Status;
 use crate::apply::apply;
 use crate::context::Context;
 use crate::observed::Observed;
-use crate::plan::{self, Plan, Step};
+use crate::plan::{Plan, Step};
 use crate::report::{self, Findings};
 use crate::upload::Stage;
 use crate::{audit, names, observe};
@@ -23,8 +24,8 @@ pub async fn reconcile(context: &Context, key: Key) -> Outcome {
     if !context.mirrors().secrets.covers(&key.namespace) || !context.mirrors().identities.covers(&key.namespace) {
         return Ok(None);
     }
-    let (key, rules, uploads) = (&key, context.rules(), &observe::uploads(context, &key));
-    let observed = &mut Observed { key, rules, uploads, resource: None, marked: Vec::new(), stored: None };
+    let uploads = observe::uploads(context, &key);
+    let observed = &mut Observed::new(&key, context.rules(), &uploads);
     let mut findings = Findings::default();
     let result = run(context, observed, &mut findings).await;
     findings.problems.extend(result.err());
@@ -72,24 +73,32 @@ async fn deliver(context: &Context, observed: &mut Observed<'_>, findings: &mut 
 
 /// The end of a RemoteSecret. Each finalizer goes as soon as its own job is done.
 async fn finalize(context: &Context, observed: &mut Observed<'_>, findings: &mut Findings) -> Result<(), Problem> {
-    let (([has_data, has_targets], retains), mut done) = (plan::ending(observed.existing()?, observed.key)?, vec![]);
+    let resource = observed.existing()?;
+    let [has_data, has_targets] = names::FINALIZERS.map(|name| finalizer::held(resource).contains(&name));
+    if !has_data && !has_targets {
+        return Ok(());
+    }
+    let (ending, mut done) = (context.endings().of(&resource.metadata).await?, Vec::new());
     if has_targets {
-        let mut plan = Plan::new(observed.existing()?, observed.rules, &observed.marked).into_removal();
-        if retains {
-            let local = plan.sites.iter().filter(|site| site.cluster.is_empty()).flat_map(|site| &site.leftovers);
-            local.for_each(|place| context.memory().outputs.forget(&place.key()));
-        } else {
-            Delivery::new(context, observed)?.clean_up(&mut plan).await;
-            findings.problems.extend(plan.problems());
-            findings.targets = Some(plan.entries());
-        }
+        let mut plan = Plan::new(resource, observed.rules, &observed.marked).into_removal();
+        Delivery::new(context, observed)?.release(&mut plan, ending).await;
+        findings.problems.extend(plan.problems());
+        findings.targets = Some(plan.entries());
         done.extend(findings.problems.all().is_empty().then_some(names::TARGETS_FINALIZER));
     }
-    let deleted = apply(context, observed, (has_data && !retains).then_some(Step::DeleteData)).await;
+    let deletes = has_data && ending == Ending::CleanUp;
+    let deleted = apply(context, observed, deletes.then_some(Step::DeleteData)).await;
     if has_data && deleted.is_ok() {
         let keys = observed.status().secret.unwrap_or_default().keys;
-        audit::done(observed.key, if retains { "retain" } else { "delete" }, "the stored data", &keys);
+        audit::done(observed.key, if deletes { "delete" } else { "retain" }, "the stored data", &keys);
         done.push(names::STORAGE_FINALIZER);
     }
-    apply(context, observed, [Step::Release(done)]).await.and(deleted)
+    if !observed.has_vanished {
+        return apply(context, observed, [Step::Release(done)]).await.and(deleted);
+    }
+    if deleted.is_ok() && findings.problems.all().is_empty() {
+        context.endings().settled(observed.key);
+        context.reads().queue().add(observed.key.clone());
+    }
+    deleted
 }

@@ -19,7 +19,7 @@ pub use status::Findings;
 
 pub async fn report(context: &Context, observed: &mut Observed<'_>, mut findings: Findings) -> Outcome {
     let (key, verdict) = (observed.key, findings.verdict());
-    if observed.resource.is_none() && context.mirrors().resources.get(key).is_none() {
+    if observed.has_vanished || observed.resource.is_none() && context.mirrors().resources.get(key).is_none() {
         context.reporter().forget(key);
     } else if !findings.problems.is_stale() {
         context.reporter().measure(key, &verdict);
@@ -29,11 +29,14 @@ pub async fn report(context: &Context, observed: &mut Observed<'_>, mut findings
         if let Some(resource) = observed.resource.as_ref().filter(|_| !is_done) {
             let (reference, (status, is_change)) = (resource.object_ref(&()), status::conclude(resource, &findings));
             let before = if is_change { observed.status().conditions } else { status.conditions.clone() };
-            apply(context, observed, [Step::Status(Box::new(status))]).await?;
-            context.reporter().announce(reference, &verdict, &before).await;
-            if let Some(problem) = findings.problems.all().first().filter(|_| is_change) {
-                audit::failed(key, "reconcile", format_args!("RemoteSecret {key}"), [], problem);
+            let written = apply(context, observed, [Step::Status(Box::new(status))]).await;
+            if written.is_ok() {
+                context.reporter().announce(reference, &verdict, &before).await;
+                if let Some(problem) = findings.problems.all().first().filter(|_| is_change) {
+                    audit::failed(key, "reconcile", format_args!("RemoteSecret {key}"), [], problem);
+                }
             }
+            findings.problems.extend(written.err());
         }
     }
     findings.problems.finish(context.reads().queue(), key)

@@ -18,6 +18,7 @@ use kube::api::{ListParams, PartialObjectMeta};
 use serde_json::{Map, Value, json};
 
 use super::{Call, Refusal, Store, Stored};
+use crate::api::Strings;
 
 /// The owner's kind in an entry's mark. It differs from a delivered Secret's, so neither passes for the other.
 const OWNER_KIND: &str = "RemoteSecretData";
@@ -34,6 +35,7 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
 pub struct Secrets {
     client: kube::Client,
     namespace: String,
+    labels: Strings,
     purge: bool,
 }
 
@@ -58,7 +60,7 @@ impl Store for Secrets {
                 data.iter().map(|(name, value)| (name.clone(), ByteString(value.clone()))).collect();
             let step = match &read.version {
                 None => {
-                    let mut metadata = marked(&place, key);
+                    let mut metadata = self.marked(&place, key);
                     metadata.annotations.get_or_insert_default().insert(UPLOAD.to_owned(), upload.to_owned());
                     creation(metadata, Some(values))
                 }
@@ -66,7 +68,8 @@ impl Store for Secrets {
                     let old = read.data.iter().flat_map(|data| data.keys());
                     let mut changes: Map<_, _> = old.map(|name| (name.clone(), Value::Null)).collect();
                     changes.extend(values.into_iter().map(|(name, value)| (name, json!(value))));
-                    let metadata = json!({"resourceVersion": version, "annotations": {UPLOAD: upload}});
+                    let metadata =
+                        json!({"resourceVersion": version, "labels": self.labels, "annotations": {UPLOAD: upload}});
                     Step::Patch(json!({"metadata": metadata, "data": changes}))
                 }
             };
@@ -83,7 +86,7 @@ impl Store for Secrets {
                 let state = format!("{:?}{:?}", entry.metadata.uid, entry.metadata.resource_version);
                 let name = format!("{}-deleted-{}", place.name, &text::sha256_hex(state.as_bytes())[..8]);
                 let copy = Key::new(&self.namespace, name);
-                let mut metadata = marked(&copy, key);
+                let mut metadata = self.marked(&copy, key);
                 metadata.labels.get_or_insert_default().insert(DELETED_LABEL.to_owned(), "true".to_owned());
                 let until = common::status::whole_seconds(Timestamp::now() + RECOVERY_WINDOW);
                 metadata.annotations.get_or_insert_default().insert(ERASE_AFTER.to_owned(), until.to_string());
@@ -114,8 +117,8 @@ impl Store for Secrets {
 }
 
 impl Secrets {
-    pub fn new(process: &Process, purge: bool) -> Self {
-        Self { client: process.client.clone(), namespace: process.namespace.to_string(), purge }
+    pub fn new(process: &Process, labels: Strings, purge: bool) -> Self {
+        Self { client: process.client.clone(), namespace: process.namespace.to_string(), labels, purge }
     }
 
     async fn erase_due(&self) -> Result<(), Problem> {
@@ -136,6 +139,20 @@ impl Secrets {
     /// The Secret that holds the data of `key`.
     fn place(&self, key: &Key) -> Key {
         Key::new(&self.namespace, format!("data-{}", &text::sha256_hex(key.to_string().as_bytes())[..40]))
+    }
+
+    /// The mark is not bound to the name, so that a copy can be put back under the entry's.
+    fn marked(&self, place: &Key, key: &Key) -> ObjectMeta {
+        let (mut labels, mut annotations) = (self.labels.clone(), Strings::new());
+        Mark { owner: owner(key), origin: Origin::Created, parts: Parts::default() }
+            .stamp(&mut labels, &mut annotations);
+        ObjectMeta {
+            namespace: Some(place.namespace.clone()),
+            name: Some(place.name.clone()),
+            labels: Some(labels),
+            annotations: Some(annotations),
+            ..ObjectMeta::default()
+        }
     }
 
     async fn get(&self, key: &Key) -> Result<Option<Secret>, Problem> {
@@ -162,18 +179,6 @@ impl Secrets {
 
 fn owner(key: &Key) -> Owner {
     Owner::new(OWNER_KIND, key.clone())
-}
-
-fn marked(place: &Key, key: &Key) -> ObjectMeta {
-    let (mut labels, mut annotations) = Default::default();
-    Mark { owner: owner(key), origin: Origin::Created, parts: Parts::default() }.stamp(&mut labels, &mut annotations);
-    ObjectMeta {
-        namespace: Some(place.namespace.clone()),
-        name: Some(place.name.clone()),
-        labels: Some(labels),
-        annotations: Some(annotations),
-        ..ObjectMeta::default()
-    }
 }
 
 fn creation(metadata: ObjectMeta, data: Option<BTreeMap<String, ByteString>>) -> Step {

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use clap::{Args, ValueEnum};
-use common::args::OutboundArgs;
+use common::args::{LabelArgs, OutboundArgs};
 use common::http::Http;
 use common::secret::Data;
 use common::{Key, Problem, Process};
@@ -92,6 +92,9 @@ pub struct StoreArgs {
     purge_on_delete: bool,
 
     #[command(flatten)]
+    labels: LabelArgs,
+
+    #[command(flatten)]
     vault: vault::VaultArgs,
 
     #[command(flatten)]
@@ -125,7 +128,7 @@ pub fn open(process: &Process, args: &StoreArgs, outbound: &OutboundArgs) -> any
         "--store-layout encoded has no meaning for --store kubernetes; remove it, or choose another store"
     );
     Ok(match args.store {
-        Kind::Kubernetes => Box::new(kubernetes::Secrets::new(process, purge)),
+        Kind::Kubernetes => Box::new(kubernetes::Secrets::new(process, args.labels.labels(), purge)),
         Kind::Vault => Box::new(vault::Vault::new(process, http()?, &args.vault, layout, purge)?),
         Kind::Aws => Box::new(aws::SecretsManager::new(http()?, &args.aws, layout, purge)),
     })

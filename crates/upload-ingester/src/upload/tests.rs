@@ -62,6 +62,34 @@ fn the_receipt_decides_an_uploads_turn_unless_it_is_another_objects() {
 }
 
 #[test]
+fn a_receipt_from_another_datastore_supersedes_nothing_that_was_created_after_it() {
+    let is_due = |created: &str, resource_version: &str| {
+        let receipt = json!({
+            "name": "other", "uid": "u0", "resourceVersion": "900", "remoteSecretUid": "r1",
+            "storedAt": "2020-01-01T00:00:05Z",
+        });
+        let holder = json!({"uid": "r1", "resourceVersion": resource_version});
+        let resource = json!({"metadata": holder, "spec": {"secret": {}}, "status": {"lastUpload": receipt}});
+        let upload = Pending::of(&metadata(json!({"creationTimestamp": format!("2020-01-01T00:00:{created}Z")})));
+        upload.unwrap().turn(Some(&serde_json::from_value(resource).unwrap())) == Turn::Due
+    };
+    assert_eq!([is_due("04", "901"), is_due("05", "901"), is_due("06", "901")], [false, false, true]);
+    assert!(is_due("05", "10"));
+}
+
+#[test]
+fn only_other_data_or_annotations_void_the_mark_of_a_superseded_upload() {
+    let mark = upload("Opaque", &["a"], json!({"note": "1"})).mark("u0");
+    let holds = |keys: &[&str], mut annotations: Value| {
+        annotations[names::SUPERSEDED] = mark.as_str().into();
+        upload("Opaque", keys, annotations).is_superseded()
+    };
+    assert_eq!(holds(&["a"], json!({"note": "1", LAST_APPLIED: "with another label"})), Some(true));
+    assert_eq!([holds(&["b"], json!({"note": "1"})), holds(&["a"], json!({"note": "2"}))], [Some(false); 2]);
+    assert_eq!(upload("Opaque", &["a"], json!({})).is_superseded(), None);
+}
+
+#[test]
 fn a_full_upload_needs_the_type_and_the_keys() {
     let many: Vec<_> = (0..=MAX_KEYS).map(|n| n.to_string()).collect();
     let many: Vec<_> = many.iter().map(String::as_str).collect();

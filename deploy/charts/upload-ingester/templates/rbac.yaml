@@ -17,6 +17,12 @@
 - apiGroups: [authorization.k8s.io]
   resources: [localsubjectaccessreviews]
   verbs: [create]
+{{- if not .Values.watchNamespaces }}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [remotesecrets.appstudio.redhat.com]
+  verbs: [get]
+{{- end }}
 {{- end }}
 
 {{- define "upload-ingester.storeRules" }}

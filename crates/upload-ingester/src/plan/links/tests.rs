@@ -65,6 +65,9 @@ fn a_managed_account_is_only_ever_our_own() {
     assert_eq!(["a", "b"].map(|name| names::label(&relabelled.metadata, name)), [None, Some("1")]);
     assert_eq!(links(&owner, &[]).unlinked(&created), None);
     assert!(links(&other, &[]).unlinked(&created).is_some());
+    let mut clone = created.clone();
+    clone.metadata.name = Some("clone".into());
+    assert!(links(&owner, &[]).unlinked(&clone).is_some());
     for observed in [&created, &ServiceAccount::default()] {
         assert_eq!(link(&links(&other, &[]), &with("a"), Some(observed)).unwrap_err().reason, "Conflict");
     }

@@ -166,6 +166,7 @@ impl Login {
                 tracing::info!(path, lease_seconds = session.lease, "logged in to Vault");
                 Ok(self.begin(state, session))
             }
+            Err(problem) if problem.is_stale() => Err(problem),
             Err(problem) => {
                 let pause = match problem.remedy {
                     _ if counts_towards_lockout => LOCKOUT_PAUSE,
