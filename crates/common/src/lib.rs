@@ -7,6 +7,7 @@
 
 #![warn(missing_docs)]
 
+pub mod account;
 pub mod args;
 #[cfg(feature = "aws")]
 pub mod aws;

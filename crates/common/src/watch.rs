@@ -7,7 +7,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
-use std::marker::PhantomData;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -51,7 +50,7 @@ pub struct Watch<K> {
     fields: Option<String>,
     labels: Option<String>,
     page: u32,
-    kind: PhantomData<fn() -> K>,
+    trim: fn(K) -> K,
 }
 
 impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
@@ -68,7 +67,7 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
             (scope, gate)
         });
         let client = process.client.clone();
-        Self { client, scopes: scopes.collect(), fields: None, labels: None, page: PAGE, kind: PhantomData }
+        Self { client, scopes: scopes.collect(), fields: None, labels: None, page: PAGE, trim: slim }
     }
 
     /// Watches one object, in the form that a Role with `resourceNames` allows.
@@ -93,6 +92,12 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
     #[must_use]
     pub fn page_size(self, page: u32) -> Self {
         Self { page, ..self }
+    }
+
+    /// Reports objects with their `managedFields`.
+    #[must_use]
+    pub fn with_managed_fields(self) -> Self {
+        Self { trim: |object| object, ..self }
     }
 
     /// Leaves readiness alone, for a controller that is of use without its cluster.
@@ -171,7 +176,8 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
             ..ListParams::default()
         };
         report(Change::ListStarted(scope));
-        let version = list::each(&self.client, scope, params, |object| report(Change::Listed(slim(object)))).await?;
+        let version =
+            list::each(&self.client, scope, params, |object| report(Change::Listed((self.trim)(object)))).await?;
         report(Change::ListDone(scope));
         Ok(version)
     }
@@ -213,13 +219,13 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
             if let Some(reached) = &object.meta().resource_version {
                 version.clone_from(reached);
             }
-            report(change(slim(object)));
+            report(change((self.trim)(object)));
         }
         Ok(())
     }
 }
 
-/// Drops `managedFields`, which is most of a small object and which no controller reads.
+/// Drops `managedFields`, which is most of a small object.
 pub fn slim<K: Resource>(mut object: K) -> K {
     object.meta_mut().managed_fields = None;
     object
