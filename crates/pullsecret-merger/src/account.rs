@@ -5,18 +5,23 @@
 
 use std::collections::BTreeMap;
 
+use common::account::{Field, Owners, Verb};
 use common::key;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::{Value, json};
 
 /// A stored format: a JSON object from Secret names to rule names.
 const ADDED: &str = "quintet.dev/pull-secrets";
+pub const FIELD: Field = Field { manager: "quintet", record: ADDED, verb: Verb::Patch };
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Account {
     version: u64,
     references: Vec<String>,
-    pub added: Vec<Reference>,
+    added: Vec<Reference>,
+    owners: Owners,
+    /// Whether the list has yet to be given back.
+    taken: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,17 +30,21 @@ pub struct Reference {
     pub rule: String,
 }
 
-/// One write to a ServiceAccount.
+/// One change to a ServiceAccount.
 #[derive(Debug, PartialEq)]
 pub struct Edit {
     pub patch: Value,
     pub adds: Vec<Reference>,
     pub removes: Vec<Reference>,
+    /// Whom to give the list back to.
+    pub owners: Owners,
+    /// The rules that it is made for.
+    rules: Vec<String>,
 }
 
 impl Edit {
     pub fn concerns(&self, rule: &str) -> bool {
-        self.adds.iter().chain(&self.removes).any(|reference| reference.rule == rule)
+        self.rules.iter().any(|name| name == rule)
     }
 }
 
@@ -48,22 +57,36 @@ impl Account {
             version: key::version(&account.metadata),
             references: account.image_pull_secrets.iter().flatten().map(|reference| reference.name.clone()).collect(),
             added: added.into_iter().map(|(secret, rule)| Reference { secret, rule }).collect(),
+            owners: FIELD.owners(account),
+            taken: FIELD.is_taken(account),
         }
     }
 
-    /// The write that adds `wanted` and removes the added references for which `stays` is false.
+    /// Whether anything of the controller's is left on it.
+    pub fn is_touched(&self) -> bool {
+        self.taken || !self.added.is_empty()
+    }
+
+    /// The write that adds `wanted` and removes the added references for which `stays` is false. One that
+    /// changes nothing still fetches what it takes to give the list back.
     pub fn plan(&self, wanted: Vec<Reference>, stays: impl Fn(&Reference) -> bool) -> Option<Edit> {
         let (mut added, removes): (Vec<_>, Vec<_>) = self.added.iter().cloned().partition(stays);
         let mut references = self.references.clone();
         references.retain(|name| removes.iter().all(|gone| gone.secret != *name));
-        let mut adds = Vec::new();
+        let (mut adds, mut rules) = (Vec::new(), Vec::new());
         for reference in wanted {
             if !references.contains(&reference.secret) {
                 references.push(reference.secret.clone());
                 adds.push(reference);
+            } else if let Some(left) = added.iter_mut().find(|it| it.secret == reference.secret && **it != reference) {
+                // The rule has taken over a retained copy, and with that the reference to it.
+                rules.push(reference.rule.clone());
+                *left = reference;
             }
         }
-        if adds.is_empty() && removes.is_empty() {
+        let unreturned = added.iter().filter(|_| self.taken);
+        rules.extend(adds.iter().chain(&removes).chain(unreturned).map(|reference| reference.rule.clone()));
+        if rules.is_empty() && !self.taken {
             return None;
         }
         added.extend(adds.iter().cloned());
@@ -71,7 +94,8 @@ impl Account {
         let record = (!record.is_empty()).then(|| json!(record).to_string());
         let list: Vec<_> = references.iter().map(|name| json!({"name": name})).collect();
         let metadata = json!({"resourceVersion": self.version.to_string(), "annotations": {ADDED: record}});
-        Some(Edit { patch: json!({"metadata": metadata, "imagePullSecrets": list}), adds, removes })
+        let patch = json!({"metadata": metadata, "imagePullSecrets": list});
+        Some(Edit { patch, adds, removes, owners: self.owners.clone(), rules })
     }
 }
 
@@ -81,7 +105,7 @@ mod tests {
 
     fn account(references: &[&str], record: &str) -> Account {
         let list: Vec<_> = references.iter().map(|name| json!({"name": name})).collect();
-        let metadata = json!({"resourceVersion": "7", "annotations": {ADDED: record}});
+        let metadata = json!({"resourceVersion": "7", "annotations": {ADDED: record}, "managedFields": [{}]});
         Account::of(&serde_json::from_value(json!({"metadata": metadata, "imagePullSecrets": list})).unwrap())
     }
 
@@ -103,6 +127,13 @@ mod tests {
     fn a_reference_that_was_already_there_is_neither_claimed_nor_removed() {
         assert_eq!(account(&["pull"], "").plan(pull(), |_| true), None);
         assert_eq!(account(&["pull"], "").plan(Vec::new(), |_| false), None);
+    }
+
+    #[test]
+    fn a_successor_takes_over_the_record_of_a_retained_reference() {
+        let edit = account(&["pull"], r#"{"pull":"retired"}"#).plan(pull(), |_| true).unwrap();
+        assert_eq!(edit.patch["metadata"]["annotations"][ADDED], r#"{"pull":"all"}"#);
+        assert!(edit.concerns("all") && edit.adds.is_empty());
     }
 
     #[test]

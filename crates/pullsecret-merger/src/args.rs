@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand};
-use common::args::{LeaseArgs, OutboundArgs, SharedArgs};
+use common::args::{LabelArgs, LeaseArgs, OutboundArgs, SharedArgs};
 use common::{Key, key};
 use tracing::level_filters::LevelFilter;
 
@@ -47,6 +47,9 @@ pub struct Args {
 
     #[command(flatten)]
     pub outbound: OutboundArgs,
+
+    #[command(flatten)]
+    pub labels: LabelArgs,
 
     #[command(flatten)]
     imps: ImpsArgs,
@@ -104,7 +107,8 @@ impl Args {
         if let Some(source) = self.source_secret.iter().find(|source| !self.allows_source(source)) {
             return Err(format!("--source-secret {source} is outside every --source-namespace; add its namespace"));
         }
-        let rule = Rule::from_flags(&self.source_secret, target);
+        let mut rule = Rule::from_flags(&self.source_secret, target);
+        rule.secret.labels = self.labels.labels();
         // Processes with different targets may share a namespace, and must not wait for each other.
         self.lease.lease_name.get_or_insert_with(|| rule.private_name());
         Ok(Some(rule))

@@ -1,5 +1,6 @@
 //! What the watches know of the cluster, on a standby too, and which namespaces a rule selects by that.
 
+use common::ending::RETAIN_ANNOTATION;
 use common::mirror::Mirror;
 use common::{Key, Problem};
 
@@ -28,7 +29,8 @@ pub struct Resource {
 impl From<Stored> for Resource {
     fn from(mut stored: Stored) -> Self {
         let rule = Rule::from_resource(&stored);
-        (stored.spec, stored.metadata.annotations) = Default::default();
+        stored.spec.take();
+        stored.metadata.annotations.iter_mut().for_each(|all| all.retain(|name, _| name == RETAIN_ANNOTATION));
         Self { stored, rule }
     }
 }
@@ -61,7 +63,7 @@ impl Cluster {
         match &rule.places {
             Places::Fixed(namespace) => vec![namespace.clone()],
             Places::Selected { .. } => self.namespaces.select(None, |key, _| Some(key.name.clone())),
-            Places::Retired => Vec::new(),
+            Places::Retired(_) => Vec::new(),
         }
     }
 
@@ -69,7 +71,7 @@ impl Cluster {
     pub fn selects(&self, rule: &Rule, namespace: &str) -> Option<bool> {
         let (names, namespaces, pods) = match &rule.places {
             Places::Fixed(fixed) => return Some(fixed == namespace),
-            Places::Retired => return Some(false),
+            Places::Retired(_) => return Some(false),
             Places::Selected { names, namespaces, pods } => (names, namespaces, pods),
         };
         let found = self.namespaces.get(&Key::new("", namespace))?;

@@ -38,6 +38,9 @@ impl Holder {
         if let Some(mark) = Mark::of(metadata) {
             return [KIND, crate::NAME].contains(&mark.owner.kind.as_str()).then_some(Self::Marked(mark.owner));
         }
+        if Mark::is_void(metadata) {
+            return None;
+        }
         let uid = metadata.labels.as_ref().and_then(|labels| labels.get(IMPS_LABEL)).cloned();
         let mut references = metadata.owner_references.iter().flatten();
         let name = references.find(|reference| reference.kind == KIND).map(|reference| reference.name.clone());

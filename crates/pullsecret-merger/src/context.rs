@@ -1,12 +1,14 @@
 //! What the watches and the passes share. Everything runs on one thread; no borrow is held across an await.
 
 use common::Process;
+use common::ending::Endings;
 use common::http::Http;
 use common::queue::Queue;
 use common::reads::Reads;
 use common::report::Reporter;
 use common::secret::Outputs;
 
+use crate::api::{FINALIZER, Stored};
 use crate::args::Args;
 use crate::cluster::Cluster;
 use crate::job::Job;
@@ -18,7 +20,7 @@ pub struct Context {
     http: Http,
     reads: Reads<Job>,
     reporter: Reporter,
-    outputs: Outputs,
+    endings: Endings<Stored>,
     cluster: Cluster,
     memory: Memory,
 }
@@ -26,8 +28,17 @@ pub struct Context {
 impl Context {
     pub fn new(process: Process, args: Args) -> anyhow::Result<Self> {
         let (http, reporter) = (Http::new(&process, &args.outbound)?, Reporter::new(&process));
-        let (outputs, cluster, memory) = Default::default();
-        Ok(Self { process, args, http, reads: Reads::new(Queue::default()), reporter, outputs, cluster, memory })
+        let (reads, endings) = (Reads::new(Queue::by_tenant(Job::tenant)), Endings::new(&process, FINALIZER, true));
+        Ok(Self {
+            process,
+            args,
+            http,
+            reads,
+            reporter,
+            endings,
+            cluster: Cluster::default(),
+            memory: Memory::default(),
+        })
     }
 
     pub fn process(&self) -> &Process {
@@ -50,8 +61,12 @@ impl Context {
         &self.reporter
     }
 
-    pub fn outputs(&self) -> &Outputs {
-        &self.outputs
+    pub fn endings(&self) -> &Endings<Stored> {
+        &self.endings
+    }
+
+    pub fn outputs(&self) -> Outputs {
+        self.memory.outputs.borrow().clone()
     }
 
     pub fn cluster(&self) -> &Cluster {

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use common::Key;
+use common::{Key, Problem, Problems};
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Job {
     /// Read a rule's sources and merge them.
     Rule(String),
@@ -12,6 +12,23 @@ pub enum Job {
     Account(Key),
     /// Say how a rule is doing.
     Report(String),
+}
+
+impl Job {
+    /// The namespace whose users can cause this work. Rules are the admins'.
+    pub fn tenant(&self) -> String {
+        match self {
+            Self::Copy(key) | Self::Account(key) => key.namespace.clone(),
+            Self::Rule(_) | Self::Report(_) => String::new(),
+        }
+    }
+}
+
+/// A problem of the running pass. A reread that has kept repeating becomes a failure here.
+pub fn escalated(problem: Problem) -> Problem {
+    let mut problems = Problems::default();
+    problems.add(problem.clone());
+    problems.foremost().cloned().unwrap_or(problem)
 }
 
 impl fmt::Display for Job {

@@ -19,6 +19,7 @@ mod memory;
 mod merge;
 mod narrowed;
 mod observe;
+mod patience;
 mod plan;
 mod reconcile;
 mod report;

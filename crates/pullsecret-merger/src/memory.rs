@@ -3,24 +3,42 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use common::retry::Backoff;
+use common::secret::Outputs;
 use common::{Key, Problem};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use crate::api::Status;
+use crate::cluster::Resource;
 use crate::content::Content;
 use crate::issuer::Issued;
 use crate::job::Job;
+use crate::patience::Patience;
 use crate::rule::Rule;
 use crate::state::State;
 use crate::status::Findings;
 
-pub type Memory = RefCell<BTreeMap<String, Rc<Run>>>;
+#[derive(Default)]
+pub struct Memory {
+    pub runs: RefCell<BTreeMap<String, Rc<Run>>>,
+    pub outputs: RefCell<Outputs>,
+}
+
+impl Memory {
+    pub fn clear(&self) {
+        self.runs.take();
+        self.outputs.take();
+    }
+}
 
 #[derive(Default)]
 pub struct Run {
+    /// The resource as it was last seen. It may vanish before its clean-up.
+    pub resource: RefCell<Option<Arc<Resource>>>,
+    pub patience: RefCell<Patience>,
     /// `None` until the sources have been read, and while the spec is invalid.
     pub rollout: RefCell<Option<Rc<Rollout>>>,
     /// `None` until the state Secret has been read, or a source has resolved.

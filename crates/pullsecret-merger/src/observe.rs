@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use common::{Key, Problem, Remedy, secret, text};
+use common::{Key, Problem, secret, text};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Secret;
 
 use crate::api::KIND;
+use crate::cluster::Resource;
 use crate::content::Holder;
 use crate::context::Context;
-use crate::job::Job;
+use crate::job::{Job, escalated};
+use crate::memory::Rollout;
 use crate::plan::Observed;
 use crate::plan::rule::Inputs;
 use crate::rule::Rule;
@@ -18,7 +20,7 @@ use crate::state::{self, Reading, STATE_KEY, State};
 
 /// What the mirrors and the rollouts say. It takes no request.
 pub fn observe(context: &Context) -> Observed<'_> {
-    let rollouts = context.memory().borrow().values().filter_map(|run| run.rollout()).collect();
+    let rollouts = context.memory().runs.borrow().values().filter_map(|run| run.rollout()).collect();
     Observed { cluster: context.cluster(), rollouts }
 }
 
@@ -37,7 +39,7 @@ pub async fn secret(context: &Context, key: &Key) -> Result<Option<Secret>, Prob
 /// The inputs of `rule`. The state that is `remembered` counts for more than the saved one.
 pub async fn inputs(context: &Context, rule: &Rule, remembered: Option<State>) -> Result<Inputs, Problem> {
     let (job, process) = (Job::Rule(rule.name().to_owned()), context.process());
-    let saved = context.reads().secret(&process.client, &job, &state::secret_of(rule, &process.namespace).0).await;
+    let saved = input(context, &job, &state::secret_of(rule, &process.namespace).0).await;
     let old = match remembered {
         Some(state) => Some(state),
         None => saved.as_ref().map_err(Problem::clone)?.as_ref().and_then(load),
@@ -49,10 +51,33 @@ pub async fn inputs(context: &Context, rule: &Rule, remembered: Option<State>) -
         match found {
             Ok(Source::Ecr(login)) => drop(inputs.logins.insert(key, login)),
             Ok(Source::Static(config)) => drop(inputs.readings.insert(key, Reading::Good(config, None))),
+            Err(Reading::Unreadable(stale)) if stale.is_stale() => return Err(stale),
             Err(reading) => drop(inputs.readings.insert(key, reading)),
         }
     }
     Ok(inputs)
+}
+
+/// The rule of a resource that is being deleted, or is no longer `present`, with what becomes of its copies.
+pub async fn retired(
+    context: &Context,
+    resource: &Resource,
+    present: bool,
+    last: Option<&Rollout>,
+) -> Result<Rule, Problem> {
+    let mut metadata = resource.stored.metadata.clone();
+    let last = last.map(|last| &last.rule).filter(|last| last.is_retired() && last.uid == metadata.uid);
+    // Once it is gone, neither its finalizers nor its CRD can tell any more.
+    if let Some(last) = last.filter(|last| !present || last.retains()) {
+        return Ok(last.clone());
+    }
+    metadata.deletion_timestamp.take_if(|_| !present);
+    let rule = resource.rule.clone().unwrap_or_else(|_| Rule::retired(&metadata));
+    Ok(rule.retire(context.endings().of(&metadata).await?))
+}
+
+async fn input(context: &Context, job: &Job, key: &Key) -> Result<Option<Secret>, Problem> {
+    context.reads().secret(&context.process().client, job, key).await.map_err(escalated)
 }
 
 fn load(saved: &Secret) -> Option<State> {
@@ -70,10 +95,7 @@ async fn source(context: &Context, job: &Job, key: &Key) -> Result<Source, Readi
     if !context.args().allows_source(key) {
         return refused("is outside every --source-namespace; move it, or allow its namespace");
     }
-    // A read has no precondition that could go stale, so a 409 from a proxy is a failure like any other.
-    let unhurried = |problem: Problem| if problem.is_stale() { problem.with_remedy(Remedy::Retry) } else { problem };
-    let found = context.reads().secret(&context.process().client, job, key).await;
-    let secret = found.map_err(|problem| Reading::Unreadable(unhurried(problem)))?.ok_or(Reading::Missing)?;
+    let secret = input(context, job, key).await.map_err(Reading::Unreadable)?.ok_or(Reading::Missing)?;
     if matches!(Holder::of(&secret.metadata), Some(Holder::Marked(owner)) if owner.kind == KIND) {
         return refused("is a copy, which its namespace's users can edit; name that rule's sources instead");
     }

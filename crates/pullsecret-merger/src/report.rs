@@ -1,22 +1,23 @@
 //! The one exit that turns how a rule is doing into its status, Events and metrics.
 //!
 //! The passes over a rule and its targets file what they found, and a pass of its own reports it.
-//! Nothing is said about a rollout until every target has had its pass. So a rollout costs one
-//! status write, `Ready` means that the copies are in place, and a restart writes nothing.
+//! Nothing is said about a rollout until every target has had its pass, or patience ends. So a rollout
+//! costs one status write, `Ready` means that the copies are in place, and a restart writes nothing.
 
 use common::{Key, Outcome, Problem, Problems, event, key, retry, text};
 use k8s_openapi::jiff::Timestamp;
 use kube::Resource;
 use serde::Deserialize;
+use tokio::time::Instant;
 
-use crate::api::Status;
+use crate::api::{Status, Stored};
 use crate::context::Context;
-use crate::job::Job;
+use crate::job::{Job, escalated};
 use crate::memory::{Rollout, Run};
 use crate::observe::observe;
 use crate::plan::targets;
 use crate::rule::Rule;
-use crate::status::{self, Findings};
+use crate::status::{self, Findings, Survey};
 use crate::watches::wake_report;
 
 /// Files how a target's pass went for one rule.
@@ -29,12 +30,14 @@ pub fn file(context: &Context, rollout: &Rollout, job: &Job, problem: Option<&Pr
     wake_report(context, rollout.rule.name());
 }
 
-/// Files a problem that kept a pass from reading the sources.
-pub fn halt(context: &Context, run: &Run, name: &str, generation: Option<i64>, problem: &Problem) {
+/// Files a problem that ended a pass over a rule, and hands it back.
+pub fn halt(context: &Context, run: &Run, name: &str, generation: Option<i64>, problem: Problem) -> Problem {
+    let problem = escalated(problem);
     if !problem.is_stale() {
         run.findings.replace(Some(Findings { generation, problem: Some(problem.clone()), ..Findings::default() }));
         wake_report(context, name);
     }
+    problem
 }
 
 /// Files what a pass found of the sources. The next comes at the earliest of `next_change`, a retry
@@ -67,39 +70,55 @@ pub async fn sources(
 }
 
 pub async fn report(context: &Context, name: &str) -> Outcome {
-    let Some(run) = context.memory().borrow().get(name).cloned() else { return Ok(None) };
+    let Some(run) = context.memory().runs.borrow().get(name).cloned() else { return Ok(None) };
     let Some(findings) = run.findings.borrow().clone() else { return Ok(None) };
-    let rollout = run.rollout();
-    let survey = rollout.as_ref().map(|rollout| targets::survey(&observe(context), rollout));
-    if let Some((rollout, survey)) = rollout.as_ref().zip(survey.as_ref()) {
-        if rollout.rule.is_retired() && survey.failing_count == 0 {
-            if survey.is_clear() && run.ended.get().is_none() {
-                context.reads().queue().add(Job::Rule(name.to_owned()));
-            }
-            return Ok(None);
-        }
+    let (rollout, mut problems) = (run.rollout(), Problems::default());
+    let mut survey = rollout.as_ref().map(|rollout| targets::survey(&observe(context), rollout));
+    if let Some((rollout, survey)) = rollout.as_ref().zip(survey.as_mut()) {
         // Once a rollout has finished, a steady trickle of new namespaces must not silence it.
-        if survey.pending && !rollout.finished.get() {
-            return Ok(None);
+        rollout.finished.set(rollout.finished.get() || survey.pending.is_empty());
+        let waiting = run.patience.borrow_mut().check(&survey.pending, rollout.finished.get(), Instant::now());
+        let is_leaving = rollout.rule.is_retired() && findings.problem.is_none() && survey.failing_count == 0;
+        if is_leaving && survey.is_clear() && run.ended.get().is_none() {
+            context.reads().queue().add(Job::Rule(name.to_owned()));
         }
-        rollout.finished.set(true);
+        if waiting.is_silent || (is_leaving && !waiting.is_overdue) {
+            return Ok(waiting.next);
+        }
+        survey.overdue = waiting.is_overdue;
+        problems.wake_in(waiting.next);
     }
-    let (survey, reporter) = (survey.as_ref(), context.reporter());
+    let survey = survey.as_ref();
     if let Some(rule) = &context.args().rule {
         let verdict = status::verdict(&findings, survey, survey.and_then(|survey| survey.expires));
-        reporter.measure(&rule.owner.key, &verdict);
-        reporter.announce_secret(event::secret_reference(&rule.owner.key, None), &verdict).await;
-        return Ok(None);
+        problems.wake_in(verdict.holds_for());
+        context.reporter().measure(&rule.owner.key, &verdict);
+        context.reporter().announce_secret(event::secret_reference(&rule.owner.key, None), &verdict).await;
+    } else if let Some(resource) = context.cluster().resources.get(&Key::new("", name)) {
+        let written = write_status(context, &run, &resource.stored, &findings, survey).await;
+        if let Some(holds_for) = problems.note(written)? {
+            problems.wake_in(holds_for);
+            rollout.iter().for_each(|rollout| rollout.wrote.set(false));
+        }
     }
-    let Some(resource) = context.cluster().resources.get(&Key::new("", name)) else { return Ok(None) };
-    let stored = &resource.stored;
+    problems.finish(context.reads().queue(), &Job::Report(name.to_owned()))
+}
+
+/// Returns how long the verdict holds.
+async fn write_status(
+    context: &Context,
+    run: &Run,
+    stored: &Stored,
+    findings: &Findings,
+    survey: Option<&Survey>,
+) -> Outcome {
     // Under imps' own CRD the new fields are dropped, and comparing with the stored form would never end.
-    let written = run.reported.borrow().clone().filter(|(version, _)| *version >= key::version(&stored.metadata));
+    let written = run.reported.borrow().clone().filter(|(version, _)| *version == key::version(&stored.metadata));
     let old = written.map_or_else(|| Status::deserialize(&stored.status).unwrap_or_default(), |(_, status)| status);
     let expires = survey.map_or(old.expires_at.as_ref().map(|time| time.0), |survey| survey.expires);
-    let verdict = status::verdict(&findings, survey, expires);
-    reporter.measure(&Key::new("", name), &verdict);
-    let (new, merged_changed) = status::build(&old, verdict.finding(), &findings, survey, Timestamp::now());
+    let verdict = status::verdict(findings, survey, expires);
+    context.reporter().measure(&Key::of(&stored.metadata), &verdict);
+    let (new, merged_changed) = status::build(&old, verdict.finding(), findings, survey, Timestamp::now());
     if new != old {
         let stored = common::status::write(&context.process().client, stored, &new).await?;
         if stored.status.get("conditions").is_none() {
@@ -108,10 +127,9 @@ pub async fn report(context: &Context, name: &str) -> Outcome {
         run.reported.replace(Some((key::version(&stored.metadata), new)));
         context.cluster().remember(stored);
     }
-    rollout.iter().for_each(|rollout| rollout.wrote.set(false));
-    reporter.announce(stored.object_ref(&()), &verdict, &old.conditions).await;
+    context.reporter().announce(stored.object_ref(&()), &verdict, &old.conditions).await;
     if merged_changed {
         event::publish(context.process(), stored.object_ref(&()), status::merged(findings.left_out().as_deref())).await;
     }
-    Ok(None)
+    Ok(verdict.holds_for())
 }

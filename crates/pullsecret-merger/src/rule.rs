@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use common::ending::Ending;
 use common::secret::{Claim, Owner};
 use common::{Key, Problem, REFRESH_ANNOTATION, key, text};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
@@ -39,8 +40,8 @@ pub enum Places {
         namespaces: Matcher,
         pods: Matcher,
     },
-    /// None, since the rule is being deleted.
-    Retired,
+    /// None, since the rule is being deleted. Whether its copies stay is known only once a pass has asked.
+    Retired(Ending),
 }
 
 /// Names of ServiceAccounts, where `*` stands for all.
@@ -75,7 +76,7 @@ impl Rule {
             refresh: refresh.cloned().unwrap_or_default(),
             sources: Vec::new(),
             secret: Template::default(),
-            places: Places::Retired,
+            places: Places::Retired(Ending::Retain),
             accounts: AccountNames::default(),
         }
     }
@@ -86,7 +87,7 @@ impl Rule {
             .map_err(|error| format!("its spec has {}; apply it again to see which", text::json_error(&error)));
         let rule = spec.and_then(|spec| blank.clone().with_spec(spec));
         match rule {
-            rule if stored.metadata.deletion_timestamp.is_some() => Ok(rule.unwrap_or(blank).retire()),
+            rule if stored.metadata.deletion_timestamp.is_some() => Ok(rule.unwrap_or(blank).retire(Ending::Retain)),
             Ok(rule) => Ok(rule),
             Err(cause) => Err(Problem::await_edit("InvalidSpec", format!("{KIND} {}: {cause}", blank.name()))),
         }
@@ -112,12 +113,16 @@ impl Rule {
     }
 
     #[must_use]
-    pub fn retire(self) -> Self {
-        Self { places: Places::Retired, ..self }
+    pub fn retire(self, ending: Ending) -> Self {
+        Self { places: Places::Retired(ending), ..self }
     }
 
     pub fn is_retired(&self) -> bool {
-        self.places == Places::Retired
+        matches!(self.places, Places::Retired(_))
+    }
+
+    pub fn retains(&self) -> bool {
+        self.places == Places::Retired(Ending::Retain)
     }
 
     pub fn name(&self) -> &str {

@@ -35,6 +35,9 @@ pub struct Record {
     /// The end of the grace period, while the source is missing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remove_at: Option<Time>,
+    /// When its entries expired, so that the lapse is reported until the source resolves again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Time>,
 }
 
 /// The life of entries that were issued.
@@ -111,7 +114,7 @@ pub fn settle(
     let status = |problem, left_out| SourceStatus { source: source.clone(), problem, left_out };
     let mut problem = match reading {
         Reading::Good(Config { entries, left_out }, token) => {
-            return (Some(Record { entries, token, remove_at: None }), status(None, left_out));
+            return (Some(Record { entries, token, ..Record::default() }), status(None, left_out));
         }
         Reading::Served => return (record.map(|old| Record { remove_at: None, ..old }), status(None, Vec::new())),
         Reading::Refused(problem) => return (None, status(Some(problem), Vec::new())),
@@ -130,7 +133,10 @@ pub fn settle(
     };
     if let Some(record) = &mut record {
         match record.end() {
-            end if record.entries.is_empty() || end.is_some_and(|end| end <= now) => *record = Record::default(),
+            end if record.entries.is_empty() || end.is_some_and(|end| end <= now) => {
+                let expiry = record.token.take().map(|token| token.expires_at).or(record.expires_at.take());
+                *record = Record { expires_at: expiry.filter(|at| at.0 <= now), ..Record::default() };
+            }
             Some(end) => problem.message += &format!(". Its last good entries stay until {end}"),
             None => problem.message += ". Its last good entries stay",
         }

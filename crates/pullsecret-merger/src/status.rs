@@ -15,6 +15,11 @@ use crate::state::SourceStatus;
 pub const MAX_LISTED: usize = 500;
 const ALL_MERGED: &str = "AllEntriesMerged";
 const MAX_MESSAGE: usize = 1024;
+const ROLLING_OUT: Finding = Finding {
+    holds: false,
+    reason: "RollingOut",
+    message: "some targets have waited for over a minute; if that lasts, see whether the controller's log names a failing list",
+};
 
 /// What the last pass over a rule found.
 #[derive(Clone, Default)]
@@ -24,13 +29,17 @@ pub struct Findings {
     /// A problem of the rule as a whole.
     pub problem: Option<Problem>,
     pub next_refresh: Option<Timestamp>,
+    /// When the first of the entries expired that have left the merge for that reason.
+    pub lapsed: Option<Timestamp>,
 }
 
 /// Where the targets of a rule stand.
 #[derive(Default)]
 pub struct Survey {
-    /// Whether a target still waits for its pass.
-    pub pending: bool,
+    /// A hash of each pass that is still owed. There may be tens of thousands.
+    pub pending: Vec<u64>,
+    /// Whether one of those has been owed for too long to call the rule ready.
+    pub overdue: bool,
     pub wrote: bool,
     pub managed: Vec<String>,
     pub managed_count: i64,
@@ -42,7 +51,7 @@ pub struct Survey {
 
 impl Survey {
     pub fn is_clear(&self) -> bool {
-        !self.pending && self.failing_count == 0
+        self.pending.is_empty() && self.failing_count == 0
     }
 }
 
@@ -71,8 +80,11 @@ pub fn verdict(findings: &Findings, survey: Option<&Survey>, expires: Option<Tim
     if let Some(first) = first.as_mut().filter(|_| count > 1) {
         first.message += &format!(" (and {} more)", count - 1);
     }
-    let ready = Finding { holds: true, reason: "Reconciled", message: "every selected namespace has a current copy" };
-    Verdict::new(first.as_ref(), ready, expires)
+    let otherwise = match survey {
+        Some(survey) if survey.overdue => ROLLING_OUT,
+        _ => Finding { holds: true, reason: "Reconciled", message: "every selected namespace has a current copy" },
+    };
+    Verdict::new(first.as_ref(), otherwise, expires.into_iter().chain(findings.lapsed).min())
 }
 
 /// What the condition `AllEntriesMerged` says.
@@ -96,9 +108,9 @@ pub fn build(
     new.observed_generation = findings.generation;
     new.status = Some(if ready.holds { "Ready" } else { "Failed" }.to_owned());
     new.reason = (!ready.holds).then(|| match (&findings.problem, findings.problems().next()) {
-        (Some(_), _) => ready.message.to_owned(),
         (None, Some(_)) => "some source secrets failed to render".to_owned(),
-        (None, None) => "some secrets failed to reconcile".to_owned(),
+        (None, None) if survey.is_some_and(|it| it.failing_count > 0) => "some secrets failed to reconcile".to_owned(),
+        _ => ready.message.to_owned(),
     });
     new.source_secret_status = findings.sources.iter().map(source_status).collect();
     new.next_refresh_at = findings.next_refresh.map(Time);
@@ -106,7 +118,7 @@ pub fn build(
         new.managed_namespaces.clone_from(&survey.managed);
         new.managed_namespace_count = Some(survey.managed_count);
         new.failing_targets = survey.failing.iter().filter_map(failing_target).collect();
-        new.expires_at = survey.expires.map(Time);
+        new.expires_at = survey.expires.into_iter().chain(findings.lapsed).min().map(Time);
     }
     set_condition(&mut new.conditions, READY, ready, findings.generation);
     let left_out = findings.left_out();

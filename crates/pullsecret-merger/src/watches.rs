@@ -39,8 +39,10 @@ pub async fn follow(context: &Context) -> Infallible {
         let target = Watch::named(process, &rule.owner.key).run(|change| secret_changed(context, change));
         return tokio::join!(target, join_all(inputs)).0;
     }
-    let resources = Watch::<Stored>::new(process, &[]);
-    let resources = cluster.resources.follow(resources, |it| Some(it.into()), |update| rule_changed(context, &update));
+    let resources = Watch::<Stored>::new(process, &[]).run(|change| {
+        context.endings().hear(&change);
+        cluster.resources.take_in(change, |it| Some(it.into()), |update| rule_changed(context, &update));
+    });
     let namespaces = cluster.namespaces.follow(
         Watch::<PartialObjectMeta<core::Namespace>>::new(process, &[]).page_size(SMALL_OBJECTS_PAGE),
         |found| {
@@ -68,7 +70,7 @@ pub async fn wake_all(context: &Context) -> Infallible {
     struct Term<'a>(&'a Context);
     impl Drop for Term<'_> {
         fn drop(&mut self) {
-            self.0.memory().take();
+            self.0.memory().clear();
             self.0.cluster().ledger.doubted.take();
         }
     }
@@ -78,6 +80,8 @@ pub async fn wake_all(context: &Context) -> Infallible {
     for key in context.cluster().resources.keys().into_iter().chain(flagged) {
         wake(context, Job::Rule(key.name), false);
     }
+    // A list may have to be given back that no rule has a reference in.
+    wake_accounts_in(context, None);
     std::future::pending().await
 }
 
@@ -97,14 +101,14 @@ pub fn wake_targets(context: &Context, rollout: &Rollout) {
     wake_report(context, rollout.rule.name());
 }
 
-pub fn wake_accounts_in(context: &Context, namespace: &str) {
+pub fn wake_accounts_in(context: &Context, scope: Option<&str>) {
     let observed = observe(context);
     observed
         .cluster
         .accounts
-        .keys_in(Some(namespace))
+        .keys_in(scope)
         .iter()
-        .for_each(|key| wake_account(context, &observed, key, false));
+        .for_each(|key| wake_account(context, &observed, key, scope.is_none()));
 }
 
 /// An account that has become right needs a pass too, if it is filed as failing.
@@ -127,6 +131,7 @@ fn narrow(context: &Context) {
 fn rule_changed(context: &Context, update: &Update<'_, Resource>) {
     if let (Some(old), Some(new)) = (update.old, update.new)
         && old.rule == new.rule
+        && old.stored.metadata.annotations == new.stored.metadata.annotations
         && finalizer::held(&old.stored) == finalizer::held(&new.stored)
     {
         return wake_report(context, &update.key.name);
@@ -147,7 +152,7 @@ fn secret_changed(context: &Context, change: Change<'_, SecretMeta>) {
     context.reads().hear(&change);
     context.cluster().ledger.take_in(change, |key, listed| {
         // Before its first rollout, a term has no use for a pass over a copy.
-        if !context.memory().borrow().is_empty() {
+        if !context.memory().runs.borrow().is_empty() {
             wake(context, Job::Copy(key.clone()), listed);
         }
     });
@@ -173,8 +178,10 @@ async fn follow_pods(context: &Context, filter: &[Matcher], pods: &Mirror<Vec<us
 async fn follow_accounts(context: &Context, names: &AccountNames, accounts: &Mirror<Account>) -> Infallible {
     let keep = |found: core::ServiceAccount| {
         let account = Account::of(&found);
-        (names.include(found.metadata.name.as_deref()?) || !account.added.is_empty()).then_some(account)
+        (names.include(found.metadata.name.as_deref()?) || account.is_touched()).then_some(account)
     };
     let changed = |update: Update<'_, Account>| wake_account(context, &observe(context), update.key, update.listed);
-    accounts.follow(Watch::new(context.process(), &[]).page_size(SMALL_OBJECTS_PAGE), keep, changed).await
+    accounts
+        .follow(Watch::new(context.process(), &[]).page_size(SMALL_OBJECTS_PAGE).with_managed_fields(), keep, changed)
+        .await
 }

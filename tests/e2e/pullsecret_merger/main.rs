@@ -5,6 +5,7 @@
 mod accounts;
 mod aws;
 mod command;
+mod endings;
 mod flags;
 mod ownership;
 mod renewal;
@@ -87,6 +88,19 @@ async fn wait_managed(api: &Api, rule: &str, namespaces: &[&str]) -> Value {
 async fn holders(api: &Api, name: &str) -> Vec<String> {
     let secrets = api.list("Secret", "").await;
     secrets.iter().filter(|secret| secret.name() == name).map(|secret| secret.namespace().to_owned()).collect()
+}
+
+fn failing(rule: &Value) -> Vec<String> {
+    let targets = rule.items("/status/failingTargets").iter();
+    targets.map(|target| format!("{} {}", target.text("/namespace"), target.text("/reason"))).collect()
+}
+
+/// Waits until a ServiceAccount of the namespace `shop` refers to exactly these Secrets.
+async fn wait_references(api: &Api, name: &str, expected: &[&str]) -> Value {
+    let matches = |account: &Value| {
+        account.items("/imagePullSecrets").iter().map(|it| it.text("/name")).eq(expected.iter().copied())
+    };
+    api.wait("ServiceAccount", "shop", name, matches).await
 }
 
 /// The state Secrets in the controller's namespace.

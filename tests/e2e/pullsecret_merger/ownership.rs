@@ -18,11 +18,6 @@ fn only_its_own_copies_are_written_and_deleted() {
     });
 }
 
-fn failing(rule: &Value) -> Vec<String> {
-    let targets = rule.items("/status/failingTargets").iter();
-    targets.map(|target| format!("{} {}", target.text("/namespace"), target.text("/reason"))).collect()
-}
-
 async fn serve_around_obstacles(world: &World) {
     let api = &world.api;
     for name in ["free", "invited", "taken", "vacated"] {

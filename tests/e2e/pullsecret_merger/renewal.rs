@@ -32,6 +32,13 @@ fn a_token_is_renewed_at_half_its_life_and_outlives_an_outage_until_it_expires()
         controller.wait_log("AWS answered 500 ServerException").await;
         wait_logins(api, ns, &[("hub.io", "1")]).await;
         assert!(jiff::Timestamp::now() >= ecr.tokens().last().unwrap().expires, "it was dropped before it expired");
+        let expiry = async || controller.metric("quintet_credential_expiry_timestamp_seconds").await;
+        assert!(api.wait_event(ns, "pull", "Expired").await.text("/message").starts_with("the credential expired at"));
+        let lapse = Some(ecr.tokens().last().unwrap().expires.as_second() as f64);
+        world.settle().await;
+        assert_eq!(expiry().await, lapse);
+        controller.restart().await;
+        until("the lapse to outlast a restart", async || expiry().await == lapse).await;
 
         ecr.set_life(3600);
         ecr.set_outage(None);
@@ -39,7 +46,6 @@ fn a_token_is_renewed_at_half_its_life_and_outlives_an_outage_until_it_expires()
         let copy = api.wait("Secret", ns, "pull", |copy| passwords(copy).len() == 2).await;
         let token = ecr.tokens().pop().unwrap();
         assert_eq!(passwords(&copy)[REGISTRY], token.password);
-        let expiry = async || controller.metric("quintet_credential_expiry_timestamp_seconds").await;
         until("the expiry metric", async || expiry().await == Some(token.expires.as_second() as f64)).await;
     });
 }

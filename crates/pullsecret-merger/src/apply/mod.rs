@@ -4,10 +4,8 @@ pub mod tokens;
 
 use common::secret::{self, Written};
 use common::{Key, Problem, finalizer};
-use k8s_openapi::api::core::v1::ServiceAccount;
-use kube::api::{Api, Patch, PatchParams};
 
-use crate::account::{Account, Edit, Reference};
+use crate::account::{Account, Edit, FIELD, Reference};
 use crate::api::FINALIZER;
 use crate::context::Context;
 use crate::plan::Step;
@@ -34,14 +32,12 @@ pub async fn apply(context: &Context, step: Step) -> Result<Written, Problem> {
 async fn link(context: &Context, key: &Key, edit: &Edit) -> Result<(), Problem> {
     // Counted per reference, so that several rules arriving in turn are not taken for a fight.
     let front = |reference: &Reference| Key::new(&key.namespace, format!("{} ({})", key.name, reference.secret));
-    let fights = &context.outputs().fights;
-    edit.adds.iter().try_for_each(|reference| fights.check("ServiceAccount", &front(reference)))?;
-    let api = Api::<ServiceAccount>::namespaced(context.process().client.clone(), &key.namespace);
-    let params = PatchParams { field_manager: Some("quintet".to_owned()), ..PatchParams::default() };
-    let written = api.patch(&key.name, &params, &Patch::Merge(&edit.patch)).await;
-    let written = written.map_err(|error| Problem::kube_write(format_args!("update ServiceAccount {key}"), &error))?;
+    let fights = context.outputs().fights;
+    let repairs = edit.adds.iter().filter(|_| !edit.owners.is_applied());
+    repairs.clone().try_for_each(|reference| fights.check("ServiceAccount", &front(reference)))?;
+    let written = FIELD.patch(&context.process().client, key, &edit.owners, &edit.patch).await?;
     edit.removes.iter().for_each(|reference| fights.forget(&front(reference)));
-    edit.adds.iter().for_each(|reference| fights.repaired(&front(reference)));
+    repairs.for_each(|reference| fights.repaired(&front(reference)));
     if let Some((_, accounts)) = context.cluster().accounts.synced() {
         accounts.put(&written.metadata, Account::of(&written));
     }

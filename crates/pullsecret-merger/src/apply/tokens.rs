@@ -35,7 +35,8 @@ pub async fn renew(context: &Context, rule: &str, source: &Key, renewal: Renewal
             let (job, source) = (Job::Rule(rule.to_owned()), source.clone());
             tokio::spawn(async move {
                 let issued = Box::pin(issuer::issue(&http, &source, &login)).await;
-                queue.add(job);
+                // As a timer, since the token may be due, and must not wait behind edits.
+                queue.add_after(job, Duration::ZERO);
                 issued
             })
         }

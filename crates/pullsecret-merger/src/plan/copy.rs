@@ -5,6 +5,7 @@ use std::rc::Rc;
 use common::secret::{self, Claim, Mark, Wanted};
 use common::{Key, Problem};
 use k8s_openapi::api::core::v1::Secret;
+use serde_json::json;
 
 use super::{Observed, Step};
 use crate::api::KIND;
@@ -66,7 +67,7 @@ fn is_inherited(rule: &Rule, secret: &Secret) -> bool {
 }
 
 /// What `rule` wants of the Secret `key`. `complete` says whether every source has resolved once:
-/// until then a copy made by imps may hold entries that `content` lacks.
+/// until then a copy that imps or another rule left behind may hold entries that `content` lacks.
 fn wanted(
     rule: &Rule,
     content: &Content,
@@ -76,7 +77,9 @@ fn wanted(
 ) -> Result<Wanted, Problem> {
     let mut wanted = content.wanted(key, rule.claim());
     wanted.inherited = observed.is_some_and(|secret| is_inherited(rule, secret));
-    if wanted.inherited && !complete {
+    let is_left_behind =
+        observed.is_some_and(|secret| Mark::is_void(&secret.metadata) && wanted.origin(secret).is_ok());
+    if (wanted.inherited || is_left_behind) && !complete {
         return Err(awaiting_sources(key));
     }
     wanted.remove.labels.insert(IMPS_LABEL.to_owned());
@@ -88,7 +91,7 @@ fn wanted(
 
 fn awaiting_sources(key: &Key) -> Problem {
     let message = format!(
-        "Secret {key} was made by imps, and stays as it is until every source has resolved once; \
+        "Secret {key} was made by imps or an earlier rule, and stays as it is until every source has resolved once; \
          repair or remove the failing source"
     );
     Problem::await_edit("AwaitingSources", message)
@@ -97,10 +100,20 @@ fn awaiting_sources(key: &Key) -> Problem {
 /// The step that ends `rule`'s hold on a copy that it no longer wants.
 pub fn release(rule: &Rule, complete: bool, observed: &Secret) -> Result<secret::Step, Problem> {
     match is_inherited(rule, observed) {
+        true if rule.retains() => Ok(retain_inherited(observed)),
+        false if rule.retains() => Ok(secret::plan_retain(&rule.owner, observed)),
         true if complete || rule.is_retired() => Ok(secret::Step::Delete(Box::new(observed.metadata.clone()))),
         true => Err(awaiting_sources(&Key::of(&observed.metadata))),
         false => Ok(secret::plan_release(&rule.owner, observed)),
     }
+}
+
+/// A copy that was never taken over loses what ties it to the rule, so that no garbage collector takes it.
+fn retain_inherited(observed: &Secret) -> secret::Step {
+    let others: Vec<_> = observed.metadata.owner_references.iter().flatten().filter(|it| it.kind != KIND).collect();
+    let version = &observed.metadata.resource_version;
+    let metadata = json!({"resourceVersion": version, "labels": {IMPS_LABEL: null}, "ownerReferences": others});
+    secret::Step::Patch(json!({"metadata": metadata}))
 }
 
 pub fn is_taken(key: &Key, by: &Rule) -> Problem {
@@ -111,7 +124,7 @@ pub fn is_taken(key: &Key, by: &Rule) -> Problem {
 #[cfg(test)]
 mod tests {
     use common::secret::Step;
-    use serde_json::{Value, json};
+    use serde_json::Value;
 
     use super::*;
     use crate::docker::{SECRET_KEY, SECRET_TYPE};
@@ -161,6 +174,8 @@ mod tests {
             let (copy, content) = (existing(metadata), content(&rule, "new"));
             assert_eq!(step(&rule, &content, false, Some(&copy)).err().unwrap().reason, "AwaitingSources");
             assert!(release(&rule, false, &copy).is_err());
+            let retained = release(&rule.clone().retire(common::ending::Ending::Retain), true, &copy);
+            assert!(matches!(retained, Ok(Step::Patch(patch)) if patch["metadata"]["ownerReferences"] == json!([])));
             assert!(matches!(release(&rule, true, &copy), Ok(Step::Delete(_))));
             let Ok(Step::Patch(patch)) = step(&rule, &content, true, Some(&copy)) else { panic!() };
             assert_eq!(patch["metadata"]["annotations"].get(IMPS_ANNOTATION), Some(&Value::Null));

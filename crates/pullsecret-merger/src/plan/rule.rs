@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use common::args::LabelArgs;
 use common::secret::{Claim, Data, Wanted};
 use common::{Key, Problem, retry};
 use k8s_openapi::api::core::v1::Secret;
@@ -65,6 +66,8 @@ pub fn merged(
         findings.sources.push(status);
     }
     findings.next_refresh = state.values().filter_map(|record| Some(record.token.as_ref()?.renew_at.0)).min();
+    findings.lapsed =
+        state.values().filter_map(|record| Some(record.expires_at.as_ref()?.0)).filter(|at| *at <= now).min();
     let complete = state.len() == rule.sources.len();
     let state = (old.is_some() || !state.is_empty() || complete).then_some(state);
     let content = state.as_ref().map(|state| content_of(rule, state, &mut findings.sources)).transpose();
@@ -87,8 +90,14 @@ fn content_of(rule: &Rule, state: &State, statuses: &mut [SourceStatus]) -> Resu
 }
 
 /// The step that saves `state` in the namespace `home`.
-pub fn save(rule: &Rule, home: &str, state: &State, saved: Option<&Secret>) -> Result<Step, Problem> {
+pub fn save(
+    rule: &Rule,
+    home: &str,
+    labels: &LabelArgs,
+    state: &State,
+    saved: Option<&Secret>,
+) -> Result<Step, Problem> {
     let data = Data::from([(STATE_KEY.to_owned(), serde_json::to_vec(state).unwrap_or_default())]);
     let (key, owner) = state::secret_of(rule, home);
-    Step::keep(Wanted::new(key, owner, Claim::ByFlag, data), saved)
+    Step::keep(Wanted { labels: labels.labels(), ..Wanted::new(key, owner, Claim::ByFlag, data) }, saved)
 }

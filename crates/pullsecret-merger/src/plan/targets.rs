@@ -1,5 +1,7 @@
 //! Which ServiceAccounts need an edit, and where the targets of a rollout stand.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use common::Key;
 use common::status::MAX_FAILING_TARGETS;
 
@@ -22,9 +24,8 @@ pub fn account(Observed { cluster, rollouts }: &Observed<'_>, key: &Key) -> Opti
     let wanted = wanted.map(|rule| Reference { secret: rule.secret.name.clone(), rule: rule.name().to_owned() });
     cluster.accounts.synced()?.1.get(key)?.plan(wanted.collect(), |reference| {
         rules().find(|rule| rule.name() == reference.rule).is_none_or(|rule| {
-            rule.secret.name == reference.secret
-                && rule.accounts.include(&key.name)
-                && cluster.selects(rule, &key.namespace) != Some(false)
+            let is_named = rule.secret.name == reference.secret && rule.accounts.include(&key.name);
+            rule.retains() || (is_named && cluster.selects(rule, &key.namespace) != Some(false))
         })
     })
 }
@@ -48,9 +49,16 @@ pub fn survey(observed: &Observed<'_>, rollout: &Rollout) -> Survey {
     let (cluster, rule, failing) = (observed.cluster, &rollout.rule, rollout.failing.borrow());
     let mut survey = Survey { wrote: rollout.wrote.get(), failing_count: failing.len(), ..Survey::default() };
     survey.failing = failing.iter().take(MAX_FAILING_TARGETS).map(|(job, why)| (job.clone(), why.clone())).collect();
+    let mut pending = Vec::new();
+    let mut owe = |job: Job| {
+        if !failing.contains_key(&job) {
+            pending.push(BuildHasherDefault::<DefaultHasher>::new().hash_one(job));
+        }
+    };
+    let mut lacks_a_list = (rule.is_retired() || !rule.accounts.0.is_empty()) && cluster.accounts.synced().is_none();
     for namespace in cluster.candidates(rule) {
         if !cluster.serves(rule, &namespace) {
-            survey.pending |= cluster.selects(rule, &namespace).is_none();
+            lacks_a_list |= cluster.selects(rule, &namespace).is_none();
             continue;
         }
         let key = Key::new(namespace, &rule.secret.name);
@@ -58,15 +66,16 @@ pub fn survey(observed: &Observed<'_>, rollout: &Rollout) -> Survey {
             survey.managed_count += 1;
             survey.managed.extend((survey.managed.len() < MAX_LISTED).then(|| key.namespace.clone()));
         }
-        let behind = rollout.content.as_ref().is_some_and(|content| !cluster.ledger.is_current(&key, content));
-        survey.pending |= behind && !rollout.has_failed(&Job::Copy(key));
+        if rollout.content.as_ref().is_some_and(|content| !cluster.ledger.is_current(&key, content)) {
+            owe(Job::Copy(key));
+        }
     }
     let expiries = cluster.ledger.held_by(rule, |key, content| {
-        survey.pending |= cluster.disowns(rule, key) && !rollout.has_failed(&Job::Copy(key.clone()));
+        if cluster.disowns(rule, key) {
+            owe(Job::Copy(key.clone()));
+        }
         content?.expires
     });
-    survey.expires = expiries.into_iter().min();
-    survey.pending |= (rule.is_retired() || !rule.accounts.0.is_empty()) && cluster.accounts.synced().is_none();
-    survey.pending |= accounts_behind(observed, rule).any(|job| !rollout.has_failed(&job));
-    survey
+    accounts_behind(observed, rule).chain(lacks_a_list.then(|| Job::Rule(rule.name().to_owned()))).for_each(owe);
+    Survey { pending, expires: expiries.into_iter().min(), ..survey }
 }

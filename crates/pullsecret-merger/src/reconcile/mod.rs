@@ -5,12 +5,12 @@ mod rule;
 use std::rc::Rc;
 use std::time::Duration;
 
-use common::secret::Written;
+use common::secret::{self, Written};
 use common::{Key, Outcome};
 
 use crate::apply::apply;
 use crate::context::Context;
-use crate::job::Job;
+use crate::job::{Job, escalated};
 use crate::memory::Rollout;
 use crate::observe::{self, observe};
 use crate::plan::{Step, copy, targets};
@@ -40,17 +40,18 @@ async fn copy(context: &Context, job: &Job, key: &Key) -> Outcome {
     let Some(first) = rollouts.next() else {
         context.cluster().ledger.doubted.borrow_mut().remove(key);
         context.outputs().forget(key);
-        watches::wake_accounts_in(context, &key.namespace);
+        watches::wake_accounts_in(context, Some(&key.namespace));
         return Ok(None);
     };
     let is_leaving = roles.leaver.is_some();
     let outcome = if is_leaving { release(context, first, key).await } else { deliver(context, first, key).await };
+    let outcome = outcome.map_err(escalated);
     file(context, first, job, outcome.as_ref().err());
     // The watch's report of a release brings the next pass, which serves the others.
     if !is_leaving || outcome.as_ref().is_err_and(|problem| !problem.is_stale()) {
         rollouts.for_each(|rollout| file(context, rollout, job, Some(&copy::is_taken(key, &first.rule))));
     }
-    watches::wake_accounts_in(context, &key.namespace);
+    watches::wake_accounts_in(context, Some(&key.namespace));
     outcome
 }
 
@@ -61,6 +62,8 @@ async fn deliver(context: &Context, rollout: &Rollout, key: &Key) -> Outcome {
     };
     let found = observe::copy(context, key).await?;
     let written = apply(context, copy::deliver(rollout, content, key, found.as_ref())?).await;
+    // A copy that is on its way out gets its values, but does not count as settled.
+    let written = written.and_then(|written| found.iter().try_for_each(secret::check_not_held).map(|()| written));
     match written.inspect_err(|_| ledger.doubted.borrow_mut().extend([key.clone()]))? {
         Written::Saved(secret) => {
             rollout.wrote.set(true);
@@ -76,7 +79,8 @@ async fn release(context: &Context, rollout: &Rollout, key: &Key) -> Outcome {
     let Some(found) = observe::secret(context, key).await? else { return Ok(None) };
     let step = Step::Release(key.clone(), copy::release(&rollout.rule, rollout.complete, &found)?);
     if !matches!(apply(context, step).await?, Written::Unchanged) {
-        tracing::info!(secret = %key, rule = rollout.rule.name(), "took back a copy");
+        let what = if rollout.rule.retains() { "left a copy behind" } else { "took back a copy" };
+        tracing::info!(secret = %key, rule = rollout.rule.name(), "{what}");
         rollout.wrote.set(true);
     }
     Ok(None)
@@ -90,7 +94,7 @@ async fn account(context: &Context, job: &Job, key: &Key) -> Outcome {
     let (concerned, others): (Vec<_>, Vec<_>) = observed.rollouts.iter().partition(concerns);
     others.into_iter().for_each(|rollout| file(context, rollout, job, None));
     let Some(edit) = edit else { return Ok(None) };
-    let result = apply(context, Step::Link(key.clone(), edit)).await;
+    let result = apply(context, Step::Link(key.clone(), edit)).await.map_err(escalated);
     for rollout in concerned {
         rollout.wrote.set(rollout.wrote.get() || result.is_ok());
         file(context, rollout, job, result.as_ref().err());

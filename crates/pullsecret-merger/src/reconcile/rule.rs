@@ -15,7 +15,7 @@ use crate::apply::{apply, tokens};
 use crate::cluster::Resource;
 use crate::content::Content;
 use crate::context::Context;
-use crate::job::Job;
+use crate::job::{Job, escalated};
 use crate::memory::{Rollout, Run};
 use crate::observe::{self, observe};
 use crate::plan::rule::{Inputs, Merged};
@@ -29,32 +29,34 @@ use crate::{report, watches};
 const AFTERLIFE: Duration = Duration::from_secs(120);
 
 pub async fn reconcile(context: &Context, name: &str) -> Outcome {
-    let run = context.memory().borrow_mut().entry(name.to_owned()).or_default().clone();
+    let run = context.memory().runs.borrow_mut().entry(name.to_owned()).or_default().clone();
     if let Some(rule) = &context.args().rule {
         return refresh(context, &run, rule).await;
     }
-    let Some(resource) = context.cluster().resources.get(&Key::new("", name)) else {
-        return match run.rollout() {
-            Some(last) => retire(context, &run, &last.rule.clone().retire(), None).await,
-            None => forget(context, name),
-        };
-    };
-    let halt = |problem: &Problem| report::halt(context, &run, name, resource.stored.metadata.generation, problem);
-    let rule = resource.rule.as_ref().map_err(Problem::clone).inspect_err(|_| drop(run.rollout.take()));
-    let rule = rule.inspect_err(halt)?;
-    if rule.is_retired() {
-        return retire(context, &run, rule, Some(&resource)).await;
+    let key = Key::new("", name);
+    // The run remembers a resource that vanished with the finalizer on.
+    context.endings().settled(&key);
+    let present = context.cluster().resources.get(&key);
+    let Some(resource) = present.clone().or(run.resource.take()) else { return forget(context, name) };
+    run.resource.replace(Some(resource.clone()));
+    let halt = |problem| report::halt(context, &run, name, resource.stored.metadata.generation, problem);
+    if present.is_none() || resource.stored.metadata.deletion_timestamp.is_some() {
+        let rule = observe::retired(context, &resource, present.is_some(), run.rollout().as_deref()).await;
+        return retire(context, &run, &rule.map_err(halt)?, present.as_ref()).await.map_err(halt);
     }
+    let rule =
+        resource.rule.as_ref().map_err(Problem::clone).inspect_err(|_| drop(run.rollout.take())).map_err(halt)?;
     // The finalizer comes before the first copy, so that none can be left behind.
-    apply(context, Step::AddFinalizer(resource.clone())).await.inspect_err(halt)?;
+    apply(context, Step::AddFinalizer(resource.clone())).await.map_err(halt)?;
     run.ended.set(None);
     refresh(context, &run, rule).await
 }
 
 async fn refresh(context: &Context, run: &Run, rule: &Rule) -> Outcome {
-    let inputs = observe::inputs(context, rule, run.state.take()).await;
+    let remembered = run.state.borrow().clone();
+    let inputs = observe::inputs(context, rule, remembered).await;
     let Inputs { saved, old, mut readings, logins } =
-        inputs.inspect_err(|problem| report::halt(context, run, rule.name(), rule.generation, problem))?;
+        inputs.map_err(|problem| report::halt(context, run, rule.name(), rule.generation, problem))?;
     let now = Timestamp::now();
     run.efforts.borrow_mut().retain(|source, _| rule.sources.contains(source));
     let renewed = logins.into_iter().map(async |(source, login)| {
@@ -73,7 +75,7 @@ async fn refresh(context: &Context, run: &Run, rule: &Rule) -> Outcome {
     run.state.replace(state.clone());
     if let (Some(state), Some(_)) = (&state, &content) {
         // A failure here holds no rollout back: memory has the state, and the next pass saves it.
-        match save(context, rule, state, saved).await {
+        match save(context, rule, state, saved).await.map_err(escalated) {
             Err(stale) if stale.is_stale() => return Err(stale),
             result => findings.problem = result.err(),
         }
@@ -89,11 +91,12 @@ async fn save(
     state: &State,
     saved: Result<Option<Secret>, Problem>,
 ) -> Result<(), Problem> {
-    let step = plan::rule::save(rule, &context.process().namespace, state, saved?.as_ref())?;
+    let saved = saved?;
+    let step = plan::rule::save(rule, &context.process().namespace, &context.args().labels, state, saved.as_ref())?;
     if let Written::Saved(secret) = apply(context, step).await? {
         context.reads().saw::<Secret>(&Job::Rule(rule.name().to_owned()), &secret.metadata);
     }
-    Ok(())
+    saved.iter().try_for_each(secret::check_not_held)
 }
 
 fn roll_out(context: &Context, run: &Run, rule: &Rule, content: Option<Content>, complete: bool) {
@@ -103,7 +106,7 @@ fn roll_out(context: &Context, run: &Run, rule: &Rule, content: Option<Content>,
     }
 }
 
-/// Takes back what a deleted rule handed out, then its state, and only then lets it go.
+/// Takes back or leaves behind what a deleted rule handed out, removes its state, and only then lets it go.
 async fn retire(context: &Context, run: &Run, rule: &Rule, resource: Option<&Arc<Resource>>) -> Outcome {
     run.state.take();
     run.efforts.take();
@@ -132,7 +135,7 @@ async fn retire(context: &Context, run: &Run, rule: &Rule, resource: Option<&Arc
 }
 
 fn forget(context: &Context, name: &str) -> Outcome {
-    context.memory().borrow_mut().remove(name);
+    context.memory().runs.borrow_mut().remove(name);
     context.reporter().forget(&Key::new("", name));
     Ok(None)
 }

@@ -14,6 +14,10 @@
 - apiGroups: [""]
   resources: [serviceaccounts]
   verbs: [list, watch, patch]
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [imagepullsecrets.images.banzaicloud.io]
+  verbs: [get]
 {{- end }}
 
 {{- define "pullsecret-merger.eventRules" }}

@@ -1,4 +1,5 @@
-//! A rule by flags through a rotation, a resource from creation to deletion, and a takeover from imps.
+//! A rule by flags through a rotation, a resource from creation to deletion, one that
+//! leaves its copy behind, and a takeover from imps.
 
 use serde_json::{Value, json};
 
@@ -14,6 +15,7 @@ pub fn all() -> Vec<Scenario> {
     vec![
         Scenario::new(CHART, "rotation", |trial| Box::pin(rotation(trial))),
         Scenario::new(CHART, "deletion", |trial| Box::pin(deletion(trial))).cluster_wide(),
+        Scenario::new(CHART, "retention", |trial| Box::pin(retention(trial))).cluster_wide(),
         Scenario::new(CHART, "takeover", |trial| Box::pin(takeover(trial))).cluster_wide(),
     ]
 }
@@ -95,11 +97,30 @@ async fn deletion(trial: &Trial) -> Value {
     let references = async || api.get("ServiceAccount", ns, "app").await.unwrap()["imagePullSecrets"].take();
     let has_copy =
         async || api.get("Secret", ns, "pull").await.is_some_and(|copy| auths(&copy)["hub.io"]["password"] == password);
+    let managers = api.get("ServiceAccount", ns, "app").await.unwrap()["metadata"]["managedFields"].take();
+    let has_list = |entry: &Value| entry["manager"] == "quintet" && !entry["fieldsV1"]["f:imagePullSecrets"].is_null();
+    assert!(!managers.items("").iter().any(has_list), "the list was not given back");
     let when_ready = json!([has_copy().await, references().await]);
 
     api.delete(RULE, "", ns).await;
     api.wait_gone(RULE, "", ns).await;
     json!({"when ready": when_ready, "when gone": [has_copy().await, references().await]})
+}
+
+async fn retention(trial: &Trial) -> Value {
+    let (api, ns, password) = (&trial.api, &trial.namespace, trial.marker());
+    api.create(&pull_secret(&trial.system, "hub", &password)).await;
+    trial.run(&trial.install(CHART, json!({})).await).await;
+    let mut retaining = rule(trial, &[]);
+    retaining["metadata"]["annotations"] = json!({"quintet.dev/retain": "true"});
+    api.create(&retaining).await;
+    api.wait_ready(RULE, "", ns).await;
+    let before = wait_copy(trial, &password, 1).await;
+    api.delete(RULE, "", ns).await;
+    api.wait_gone(RULE, "", ns).await;
+    api.create(&rule(trial, &[])).await;
+    api.wait_ready(RULE, "", ns).await;
+    json!({"the same copy": wait_copy(trial, &password, 1).await["metadata"]["uid"] == before["metadata"]["uid"]})
 }
 
 async fn takeover(trial: &Trial) -> Value {
