@@ -77,7 +77,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
-        # The key has mode 0640 and this group.
+        # It lets the sidecar write to any kind of volume.
         fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       initContainers:
@@ -88,7 +88,9 @@ spec:
           args:
             - --secret=web-tls
             - --ca-secret=web-ca
+            - --ca-overlap=10m
             - --dir=/var/run/tls
+            - --key-mode=0600
             - --san=web
             - --san=web.$(POD_NAMESPACE).svc
             - --reload-pid-file=/var/run/nginx/nginx.pid

@@ -26,6 +26,7 @@ const KINDS: &[(&str, bool, &[&str])] = &[
     ("apiextensions.k8s.io/v1", false, &["CustomResourceDefinition"]),
     ("admissionregistration.k8s.io/v1", false, &["ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"]),
     ("admissionregistration.k8s.io/v1", false, &["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"]),
+    ("apiregistration.k8s.io/v1", false, &["APIService"]),
     ("quintet.dev/v1alpha1", true, &["ManagedToken"]),
     ("appstudio.redhat.com/v1beta1", true, &["RemoteSecret"]),
     ("images.banzaicloud.io/v1alpha1", false, &["ImagePullSecret"]),

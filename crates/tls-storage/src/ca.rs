@@ -1,4 +1,4 @@
-//! A CA, and signing with it. Every leaf gets a new P-256 key and never outlives its CA.
+//! A CA, and signing with it. Every new key is P-256, and no leaf outlives its CA.
 
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod,
@@ -7,17 +7,46 @@ use rcgen::{
 use time::OffsetDateTime;
 use x509_parser::prelude::ParsedExtension;
 
-use crate::cert::{Cert, Time};
+use crate::cert::{Cert, Time, Usage};
+use crate::constraints::Constraints;
 use crate::name::{Name, Names};
 use crate::pair::Pair;
 
-const TEN_YEARS: i64 = 3653 * 24 * 3600;
+/// How the name of a CA that was made here begins.
+const OWN: &str = "tls-storage-ca@";
 /// Certificates start this much early, for clients whose clocks are behind.
 const BACKDATE: i64 = 300;
 
+/// What a leaf says beside its names.
+#[derive(Clone)]
+pub struct Profile {
+    pub usage: Usage,
+    /// `None` accepts any.
+    pub common_name: Option<String>,
+}
+
+impl Profile {
+    pub const SERVER: Self = Self { usage: Usage { server: true, client: false }, common_name: None };
+
+    pub fn fits(&self, leaf: &Cert) -> bool {
+        leaf.usage().is_none_or(|usage| usage.and(self.usage) == usage)
+            && (self.common_name.is_none() || self.common_name == leaf.common_name())
+    }
+}
+
+/// How far apart clocks may be, for something that lasts `lifetime`.
+pub fn leeway(lifetime: i64) -> i64 {
+    BACKDATE.min(lifetime / 10)
+}
+
+/// When tls-storage made this CA, if it did.
+pub fn made_at(ca: &Cert) -> Option<Time> {
+    ca.common_name()?.strip_prefix(OWN)?.parse().ok().filter(|made| *made == ca.not_before + BACKDATE)
+}
+
 /// A certificate that may sign others, with its key and chain.
 #[derive(Clone, PartialEq)]
-pub struct Ca(Pair);
+pub struct Ca(Pair, Constraints);
 
 impl Ca {
     /// The error completes a sentence that begins with "the certificate".
@@ -28,21 +57,22 @@ impl Ca {
         if !may_sign {
             return Err("is not a CA (it needs basicConstraints CA:TRUE and the key usage keyCertSign)");
         }
-        let ca = Self(pair);
+        let constraints = Constraints::of(&pair.certs());
+        let ca = Self(pair, constraints);
         // Replicas that could not recognise their own leaves would replace them without end.
-        match ca.sign(&Names::new(), ca.cert().not_before, 1) {
+        match ca.sign(&Names::new(), &Profile::SERVER, ca.cert().not_before, 1) {
             Some(trial) if trial.issuer().is_some() => Ok(ca),
             _ => Err("has a kind of key that cannot sign here (use RSA, P-256, P-384 or Ed25519)"),
         }
     }
 
-    pub fn generate(now: Time) -> Option<Self> {
-        let key = KeyPair::generate().ok()?;
-        let mut params = params(&format!("{}-ca@{now}", crate::NAME), now - BACKDATE, now + TEN_YEARS)?;
+    pub fn generate(now: Time, lifetime: i64) -> Option<Self> {
+        let key = new_key()?;
+        let mut params = params(&format!("{OWN}{now}"), now - BACKDATE, now + lifetime)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let cert = Cert::from_der(params.self_signed(&key).ok()?.into())?;
-        Pair::new(cert, Vec::new(), key.into()).ok().map(Self)
+        Some(Self(Pair::new(vec![cert], key.into()).ok()?, Constraints::default()))
     }
 
     pub fn pair(&self) -> &Pair {
@@ -58,14 +88,25 @@ impl Ca {
         self.0.chain.iter().map(|cert| cert.not_after).fold(self.cert().not_after, Time::min)
     }
 
+    pub fn signed(&self, pair: &Pair) -> bool {
+        pair.issuer().map_or_else(|| pair.leaf.is_signed_by(self.cert()), |issuer| issuer == self.cert())
+    }
+
+    /// Those of `names` that its name constraints, and those of its chain, allow.
+    pub fn permitted(&self, names: &Names) -> Names {
+        names.iter().filter(|name| self.1.allow(name)).cloned().collect()
+    }
+
     /// A new key and leaf for `names`, followed by this CA's chain.
-    pub fn sign(&self, names: &Names, now: Time, lifetime: i64) -> Option<Pair> {
-        let not_before = (now - BACKDATE.min(lifetime / 10)).max(self.cert().not_before.min(now));
-        let mut leaf = params(crate::NAME, not_before, (now + lifetime).min(self.not_after()))?;
+    pub fn sign(&self, names: &Names, profile: &Profile, now: Time, lifetime: i64) -> Option<Pair> {
+        let not_before = (now - leeway(lifetime)).max(self.cert().not_before.min(now));
+        let common_name = profile.common_name.as_deref().unwrap_or(crate::NAME);
+        let mut leaf = params(common_name, not_before, (now + lifetime).min(self.not_after()))?;
         leaf.subject_alt_names = names.iter().map(alternative_name).collect::<Option<_>>()?;
         leaf.is_ca = IsCa::ExplicitNoCa;
         leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        leaf.extended_key_usages.extend(profile.usage.server.then_some(ExtendedKeyUsagePurpose::ServerAuth));
+        leaf.extended_key_usages.extend(profile.usage.client.then_some(ExtendedKeyUsagePurpose::ClientAuth));
 
         let x509 = self.cert().x509()?;
         let mut issuer = CertificateParams::default();
@@ -75,11 +116,15 @@ impl Ca {
                 leaf.use_authority_key_identifier_extension = true;
             }
         }
-        let (key, ca_key) = (KeyPair::generate().ok()?, KeyPair::try_from(&*self.0.key).ok()?);
+        let (key, ca_key) = (new_key()?, KeyPair::try_from(&*self.0.key).ok()?);
         let draft = leaf.signed_by(&key, &Issuer::new(issuer, &ca_key)).ok()?;
         let der = with_issuer_name(draft.der(), x509.subject.as_raw(), &ca_key)?;
-        Pair::new(Cert::from_der(der.into())?, self.0.certs(), key.into()).ok()
+        Pair::new([vec![Cert::from_der(der.into())?], self.0.certs()].concat(), key.into()).ok()
     }
+}
+
+fn new_key() -> Option<KeyPair> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).ok()
 }
 
 fn params(common_name: &str, not_before: Time, not_after: Time) -> Option<CertificateParams> {
@@ -94,6 +139,7 @@ fn params(common_name: &str, not_before: Time, not_after: Time) -> Option<Certif
 fn alternative_name(name: &Name) -> Option<SanType> {
     match name {
         Name::Dns(text) => text.as_str().try_into().ok().map(SanType::DnsName),
+        Name::Uri(text) => text.as_str().try_into().ok().map(SanType::URI),
         Name::Ip(address) => Some(SanType::IpAddress(*address)),
     }
 }
@@ -124,7 +170,7 @@ mod tests {
         let (ca, wanted) = (fixtures::ca(0), names("web.shop.svc,*.example.com,10.0.0.1,::1"));
         assert_eq!(crate::cert::show(ca.not_after()), "1980-01-02T00:00:00Z");
         assert!(Ca::new(ca.pair().clone()).is_ok());
-        let pair = ca.sign(&wanted, DAY, 90 * DAY).unwrap();
+        let pair = ca.sign(&wanted, &Profile::SERVER, DAY, 90 * DAY).unwrap();
         assert!(pair.issuer() == Some(ca.cert()) && !pair.leaf.is_signed_by(fixtures::ca(0).cert()));
         assert_eq!((&pair.leaf.names, pair.leaf.not_before, pair.leaf.not_after), (&wanted, DAY - 300, 91 * DAY));
     }
@@ -132,7 +178,10 @@ mod tests {
     #[test]
     fn a_leaf_never_outlives_its_ca() {
         let ca = fixtures::ca(0);
-        assert_eq!(ca.sign(&names("web"), ca.not_after() - DAY, 90 * DAY).unwrap().leaf.not_after, ca.not_after());
+        assert_eq!(
+            ca.sign(&names("web"), &Profile::SERVER, ca.not_after() - DAY, 90 * DAY).unwrap().leaf.not_after,
+            ca.not_after()
+        );
     }
 
     #[test]
@@ -147,7 +196,7 @@ mod tests {
             let label = "a".repeat(rng.usize(1..=60));
             let wanted =
                 (0..count).map(|n| Name::parse(&format!("{label}{n}.{label}.{label}.{label}")).unwrap()).collect();
-            let pair = ca.sign(&wanted, 0, DAY).unwrap();
+            let pair = ca.sign(&wanted, &Profile::SERVER, 0, DAY).unwrap();
             assert!(pair.issuer().is_some() && pair.leaf.names == wanted, "{count}");
         }
     }

@@ -16,6 +16,7 @@ use crate::name::{Name, Names};
 pub const MAX_BYTES: usize = 300 * 1024;
 /// The most certificates in one file. A system's whole trust store has about 150.
 pub const MAX_CERTS: usize = 400;
+const MAX_DEPTH: usize = 10;
 
 /// Seconds since 1970, which is as fine as X.509 gets.
 pub type Time = i64;
@@ -35,6 +36,19 @@ pub fn moment(time: Time) -> Timestamp {
 
 pub fn show(time: Time) -> String {
     Timestamp::from_second(time).map_or_else(|_| "the end of time".to_owned(), |time| time.to_string())
+}
+
+/// The ends of a connection at which a leaf may be shown.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Usage {
+    pub server: bool,
+    pub client: bool,
+}
+
+impl Usage {
+    pub fn and(self, other: Self) -> Self {
+        Self { server: self.server || other.server, client: self.client || other.client }
+    }
 }
 
 /// A certificate that parses. Clones share it.
@@ -100,6 +114,28 @@ impl Cert {
         verifies
     }
 
+    /// Its issuer, that one's issuer and so on, as far as `pool` has them.
+    pub fn ancestors(&self, pool: &[Self]) -> Vec<Self> {
+        let mut line = vec![self.clone()];
+        while let Some(last) = line.last().filter(|last| line.len() <= MAX_DEPTH && !last.is_signed_by(last))
+            && let Some(issuer) = pool.iter().find(|cert| !line.contains(cert) && last.is_signed_by(cert))
+        {
+            line.push(issuer.clone());
+        }
+        line.split_off(1)
+    }
+
+    pub fn common_name(&self) -> Option<String> {
+        Some(self.x509()?.subject.iter_common_name().next()?.as_str().ok()?.to_owned())
+    }
+
+    /// `None` if it names no purposes, and so has all.
+    pub fn usage(&self) -> Option<Usage> {
+        let x509 = self.x509()?;
+        let purposes = x509.extended_key_usage().ok()??.value;
+        Some(Usage { server: purposes.server_auth, client: purposes.client_auth })
+    }
+
     pub fn covers(&self, names: &Names) -> bool {
         names.iter().all(|name| name.is_covered_by(&self.names))
     }
@@ -112,6 +148,7 @@ impl Cert {
 fn name(general: &GeneralName<'_>) -> Option<Name> {
     match *general {
         GeneralName::DNSName(text) => Name::dns(text),
+        GeneralName::URI(text) => Name::uri(text),
         GeneralName::IPAddress(bytes) => {
             let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
             v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok().map(Name::Ip)
@@ -120,7 +157,8 @@ fn name(general: &GeneralName<'_>) -> Option<Name> {
     }
 }
 
-/// PEM text without what editors add: another encoding, a byte-order mark, CRLF, indentation.
+/// PEM text without what editors add: another encoding, a byte-order mark, CRLF, indentation. Files that
+/// were joined without a line break get one.
 pub fn clean(bytes: &[u8]) -> Result<String, &'static str> {
     if bytes.len() > MAX_BYTES {
         return Err("is over the limit of 300 KiB");
@@ -129,7 +167,12 @@ pub fn clean(bytes: &[u8]) -> Result<String, &'static str> {
     if text.trim().is_empty() {
         return Err("is empty");
     }
-    Ok(text.lines().flat_map(|line| [line.trim(), "\n"]).collect())
+    let text = text.replace('\u{feff}', "");
+    let lines = text.lines().map(str::trim).flat_map(|line| match line.find("-----BEGIN") {
+        Some(at) if line.starts_with("-----END") => [line[..at].trim(), "\n", &line[at..], "\n"],
+        _ => [line, "\n", "", ""],
+    });
+    Ok(lines.collect())
 }
 
 /// Reads one or more certificates.
@@ -140,9 +183,12 @@ pub fn parse_all(bytes: &[u8]) -> Result<Vec<Cert>, &'static str> {
     let blocks: Vec<_> = blocks.collect::<Result<_, _>>().map_err(|_| DAMAGED)?;
     // A file that was cut inside a BEGIN line would otherwise pass for a shorter chain.
     let ends_in_a_marker = |line: &str| line.starts_with('-') && !line.starts_with("-----END ");
+    let begun = text.split("-----BEGIN ").skip(1).filter_map(|rest| rest.split('-').next());
+    let begun = begun.filter(|label| label.ends_with("CERTIFICATE")).count();
     match blocks.len() {
         0 => Err("holds no PEM certificate"),
         count if count > MAX_CERTS => Err("is over the limit of 400 certificates"),
+        count if count < begun => Err("holds a certificate that is not plain PEM (convert it with openssl x509)"),
         _ if text.trim_end().lines().next_back().is_some_and(ends_in_a_marker) => Err(DAMAGED),
         _ => blocks.into_iter().map(|der| Cert::from_der(der).ok_or("holds a certificate that is not X.509")).collect(),
     }

@@ -1,17 +1,10 @@
-//! What the user asks for, and the checks that turn it into [`Settings`]. No setting is accepted
-//! that would have no effect.
+//! How a program that uses the library says what the flags say.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::args::{DEFAULT_MAX_SANS, Flags};
-use crate::bundle::Target;
-use crate::name::{MAX_NAMES, Name, Names};
-
-const DAY: u64 = 24 * 3600;
-const DEFAULT_LIFETIME: Duration = Duration::from_secs(90 * DAY);
-const LIFETIMES: std::ops::RangeInclusive<u64> = 10..=36_600 * DAY;
+use crate::args::Flags;
+use crate::settings::{Settings, about};
 
 /// Where a certificate is kept and how it is issued. Each method matches the program's flag of the
 /// same name, and [`Config::start`] checks them all.
@@ -38,7 +31,7 @@ impl Config {
         Self { flags: Flags { read_only: true, ..self.flags }, ..self }
     }
 
-    /// Issues from the CA in this Secret, which is created for ten years if absent.
+    /// Issues from the CA in this Secret, which is created if absent, and then renewed.
     pub fn ca_secret(self, name: impl Into<String>) -> Self {
         Self { flags: Flags { ca_secret: Some(name.into()), ..self.flags }, ..self }
     }
@@ -48,7 +41,7 @@ impl Config {
         Self { flags: Flags { ca_cert: Some(cert.into()), ca_key: Some(key.into()), ..self.flags }, ..self }
     }
 
-    /// Adds a DNS name, wildcard or IP address that the certificate must cover. A CA needs at least one.
+    /// Adds a DNS name, wildcard, IP address or URI that the certificate must cover. A CA needs at least one.
     pub fn san(mut self, name: impl Into<String>) -> Self {
         self.flags.san.push(name.into());
         self
@@ -64,102 +57,73 @@ impl Config {
         Self { flags: Flags { max_sans: Some(count), ..self.flags }, ..self }
     }
 
-    /// Keeps the `caBundle` of a webhook configuration current: `validating/NAME` or `mutating/NAME`.
+    /// Keeps the `caBundle` of `validating/NAME`, `mutating/NAME`, `crd/NAME` or `apiservice/NAME` current.
     pub fn inject_ca(mut self, target: impl Into<String>) -> Self {
         self.flags.inject_ca.push(target.into());
         self
     }
 
+    /// Keeps `ca.crt` in this ConfigMap too, which is created if absent.
+    pub fn trust_configmap(self, name: impl Into<String>) -> Self {
+        Self { flags: Flags { trust_configmap: Some(name.into()), ..self.flags }, ..self }
+    }
+
+    /// How long a CA lasts that is made for [`Config::ca_secret`]: ten years by default, and at least a minute.
+    pub fn ca_lifetime(self, lifetime: Duration) -> Self {
+        Self { flags: Flags { ca_lifetime: Some(lifetime), ..self.flags }, ..self }
+    }
+
+    /// How long a new CA is trusted before it signs. The default is no time at all.
+    pub fn ca_overlap(self, overlap: Duration) -> Self {
+        Self { flags: Flags { ca_overlap: Some(overlap), ..self.flags }, ..self }
+    }
+
+    /// The certificate's common name, which many servers take for a client's user name.
+    pub fn common_name(self, name: impl Into<String>) -> Self {
+        Self { flags: Flags { common_name: Some(name.into()), ..self.flags }, ..self }
+    }
+
+    /// The mode of the files that hold the key: `0o640` by default.
+    pub fn key_mode(self, mode: u32) -> Self {
+        Self { flags: Flags { key_mode: Some(mode), ..self.flags }, ..self }
+    }
+
+    /// Also writes `keystore.p12` and `truststore.p12`, with the password in this file.
+    pub fn pkcs12_password_file(self, file: impl Into<PathBuf>) -> Self {
+        Self { flags: Flags { pkcs12_password_file: Some(file.into()), ..self.flags }, ..self }
+    }
+
+    /// After a change, signals the other process whose id is in this file.
+    pub fn reload_pid_file(self, file: impl Into<PathBuf>) -> Self {
+        Self { flags: Flags { reload_pid_file: Some(file.into()), ..self.flags }, ..self }
+    }
+
+    /// The signal for that: `HUP` by default.
+    pub fn reload_signal(self, signal: impl Into<String>) -> Self {
+        Self { flags: Flags { reload_signal: Some(signal.into()), ..self.flags }, ..self }
+    }
+
+    /// After a change, sends a POST to this `http` URL on loopback.
+    pub fn reload_url(self, url: impl Into<String>) -> Self {
+        Self { flags: Flags { reload_url: Some(url.into()), ..self.flags }, ..self }
+    }
+
+    /// Adds a purpose: `server`, which is the default if none is given, or `client`.
+    pub fn usage(mut self, usage: impl Into<String>) -> Self {
+        self.flags.usage.push(usage.into());
+        self
+    }
+
+    /// Adds a label for the Secrets that are written.
+    pub fn secret_label(mut self, key: &str, value: &str) -> Self {
+        self.flags.secret_label.push(format!("{key}={value}"));
+        self
+    }
+
     pub(crate) fn check(self) -> Result<Settings, Error> {
-        common::key::name(&self.flags.secret).map_err(about("--secret"))?;
-        self.namespace.as_deref().map(common::key::namespace).transpose().map_err(about("--namespace"))?;
-        if self.flags.dir.as_os_str().is_empty() {
-            return Err(Error("--dir is empty; give the folder for the certificate".into()));
-        }
-        let targets = self.flags.inject_ca.iter().map(|text| Target::parse(text));
-        let targets = targets.collect::<Result<_, _>>().map_err(about("--inject-ca"))?;
-        Ok(Settings { targets, issuing: self.issuing()?, flags: self.flags })
+        let namespace = self.namespace.as_deref().map(common::key::namespace).transpose();
+        namespace.map_err(about("--namespace")).and_then(|_| Settings::new(self.flags)).map_err(Error)
     }
-
-    fn origin(&self) -> Result<Option<Origin>, Error> {
-        let is_output = |path: &PathBuf| crate::pair::FILES.iter().any(|name| *path == self.flags.dir.join(name));
-        match (&self.flags.ca_secret, self.flags.ca_cert.as_ref().zip(self.flags.ca_key.as_ref())) {
-            (None, None) => Ok(None),
-            (Some(_), Some(_)) => Err(Error("--ca-secret and --ca-cert each name a CA; give only one".into())),
-            (Some(name), _) if *name == self.flags.secret => {
-                Err(Error("--ca-secret names the Secret of --secret; give the CA a Secret of its own".into()))
-            }
-            (Some(name), _) => Ok(Some(Origin::Secret(common::key::name(name).map_err(about("--ca-secret"))?))),
-            (_, Some((cert, key))) if is_output(cert) || is_output(key) => {
-                Err(Error("--ca-cert or --ca-key is one of the files written to --dir; keep the CA elsewhere".into()))
-            }
-            (_, Some((cert, key))) => Ok(Some(Origin::Files([cert.clone(), key.clone()]))),
-        }
-    }
-
-    fn issuing(&self) -> Result<Option<Issuing>, Error> {
-        let Some(origin) = self.origin()? else {
-            if self.flags.san.is_empty() && self.flags.lifetime.is_none() && self.flags.max_sans.is_none() {
-                return Ok(None);
-            }
-            return Err(Error("--san, --lifetime and --max-sans need a CA; add --ca-secret or --ca-cert".into()));
-        };
-        let names = self.flags.san.iter().map(|text| Name::parse(text));
-        let names: Names = names.collect::<Result<_, _>>().map_err(about("--san"))?;
-        let lifetime = self.flags.lifetime.unwrap_or(DEFAULT_LIFETIME).as_secs();
-        let max_names = self.flags.max_sans.unwrap_or(DEFAULT_MAX_SANS);
-        Err(Error(if self.flags.read_only {
-            "--read-only cannot save what a CA issues; drop one of the two".to_owned()
-        } else if names.is_empty() {
-            "a CA needs a name to issue for; add --san".to_owned()
-        } else if !LIFETIMES.contains(&lifetime) {
-            "--lifetime is out of range; give from 10s to 100 years".to_owned()
-        } else if !(names.len()..=MAX_NAMES).contains(&max_names) {
-            format!(
-                "--max-sans is {max_names}; it must hold the {} given names and be at most {MAX_NAMES}",
-                names.len()
-            )
-        } else {
-            return Ok(Some(Issuing { origin, names, lifetime: lifetime.cast_signed(), max_names }));
-        }))
-    }
-}
-
-fn about(flag: &str) -> impl Fn(String) -> Error {
-    move |cause| Error(format!("{flag}: {cause}"))
-}
-
-/// A [`Config`] that has passed its checks.
-pub(crate) struct Settings {
-    pub flags: Flags,
-    pub issuing: Option<Issuing>,
-    pub targets: BTreeSet<Target>,
-}
-
-impl Settings {
-    pub fn origin(&self) -> Option<&Origin> {
-        self.issuing.as_ref().map(|issuing| &issuing.origin)
-    }
-
-    /// The files whose change brings a pass.
-    pub fn files(&self) -> Vec<PathBuf> {
-        let ca = if let Some(Origin::Files(paths)) = self.origin() { &paths[..] } else { &[] };
-        [&crate::pair::FILES.map(|name| self.flags.dir.join(name)), ca].concat()
-    }
-}
-
-pub(crate) enum Origin {
-    Secret(String),
-    /// The certificate and the key.
-    Files([PathBuf; 2]),
-}
-
-pub(crate) struct Issuing {
-    pub origin: Origin,
-    pub names: Names,
-    /// In seconds.
-    pub lifetime: i64,
-    pub max_names: usize,
 }
 
 /// What went wrong. Its text gives the cause and the fix, and never holds a key.
@@ -173,6 +137,7 @@ mod tests {
 
     #[test]
     fn a_setting_that_is_invalid_or_idle_is_refused_by_name() {
+        let hour = Duration::from_secs(3600);
         let mirror = || Config::new("web", "/tls");
         let issue = || mirror().ca_secret("ca").san("web");
         let cases = [
@@ -180,7 +145,7 @@ mod tests {
             (Config::new("web", ""), "--dir is empty"),
             (mirror().namespace("A"), "--namespace: "),
             (mirror().san("web"), "need a CA"),
-            (mirror().lifetime(DEFAULT_LIFETIME), "need a CA"),
+            (mirror().lifetime(hour), "need a CA"),
             (mirror().max_sans(5), "need a CA"),
             (mirror().ca_secret("ca"), "add --san"),
             (mirror().ca_secret("web"), "a Secret of its own"),
@@ -194,6 +159,25 @@ mod tests {
             (issue().lifetime(Duration::MAX), "--lifetime"),
             (issue().san("other").max_sans(1), "the 2 given names"),
             (issue().max_sans(401), "at most 400"),
+            (mirror().usage("client"), "need a CA"),
+            (mirror().common_name("web"), "need a CA"),
+            (mirror().ca_overlap(hour), "need a CA"),
+            (mirror().ca_lifetime(hour), "needs --ca-secret"),
+            (mirror().ca_files("a", "b").san("web").ca_lifetime(hour), "needs --ca-secret"),
+            (issue().ca_lifetime(hour / 61), "--ca-lifetime is out of range"),
+            (issue().ca_lifetime(hour).ca_overlap(hour / 3), "--ca-overlap is too long"),
+            (issue().ca_overlap(Duration::MAX), "--ca-overlap is too long"),
+            (issue().usage("clients"), "neither server nor client"),
+            (issue().common_name("a".repeat(65)), "--common-name"),
+            (mirror().trust_configmap("CA"), "--trust-configmap: "),
+            (mirror().key_mode(600), "--key-mode"),
+            (mirror().key_mode(0o040), "--key-mode"),
+            (mirror().reload_signal("USR1"), "add --reload-pid-file"),
+            (mirror().reload_pid_file("pid").reload_signal("KILL"), "none of HUP"),
+            (mirror().reload_pid_file("pid").reload_url("http://localhost"), "only one"),
+            (mirror().reload_url("http://web/"), "--reload-url: give an http URL on loopback"),
+            (mirror().secret_label("a b", "c"), "--secret-label: "),
+            (mirror().read_only().secret_label("a", "b"), "--read-only"),
         ];
         for (config, expected) in cases {
             let error = config.check().err().unwrap().to_string();

@@ -7,12 +7,15 @@ use common::queue::Queue;
 use common::reads::Reads;
 use common::report::Reporter;
 use common::{Key, Process, lock};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
-use crate::config::Settings;
+use crate::cert::Time;
 use crate::memory::Memory;
 use crate::name::{Name, Names};
+use crate::settings::Settings;
 
 /// What handshakes get.
 pub struct Served {
@@ -30,18 +33,22 @@ pub struct Context {
     served: watch::Sender<Option<Served>>,
     problem: Mutex<Option<String>>,
     ready: Gate,
+    ca_expiry: Family<[(&'static str, String); 2], Gauge>,
 }
 
 impl Context {
     pub fn new(process: Process, settings: Settings) -> Self {
+        let ca_expiry = Family::default();
+        process.metrics.register("ca_expiry_timestamp_seconds", "When the newest CA expires", ca_expiry.clone());
         Self {
             reads: Reads::new(Queue::default()),
             reporter: Reporter::new(&process),
-            memory: Memory::new(&settings.flags.dir).into(),
+            memory: Memory::new(&settings.flags).into(),
             names: settings.issuing.as_ref().map(|issuing| issuing.names.clone()).unwrap_or_default().into(),
             served: watch::Sender::new(None),
             problem: Mutex::default(),
             ready: process.health.gate("a valid certificate in the folder"),
+            ca_expiry,
             process,
             settings,
         }
@@ -81,9 +88,16 @@ impl Context {
         self.served.subscribe()
     }
 
-    pub fn serve(&self, served: Served) {
+    pub fn serve(&self, served: Served, is_complete: bool) {
         self.served.send_replace(Some(served));
-        self.ready.set(true);
+        if is_complete {
+            self.ready.set(true);
+        }
+    }
+
+    pub fn set_ca_expiry(&self, time: Time) {
+        let Key { namespace, name } = self.key();
+        self.ca_expiry.get_or_create(&[("object_namespace", namespace), ("object_name", name)]).set(time);
     }
 
     pub fn names(&self) -> Names {

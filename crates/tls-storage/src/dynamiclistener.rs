@@ -8,7 +8,7 @@ use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use k8s_openapi::api::core::v1::Secret;
 
 use crate::cert::Cert;
-use crate::name::MAX_NAMES;
+use crate::name::{MAX_NAMES, Name};
 
 pub const FILE: &str = "dynamic-cert.json";
 pub const STATIC: &str = "listener.cattle.io/static";
@@ -18,7 +18,8 @@ const NAME_PREFIX: &str = "listener.cattle.io/cn-";
 /// The annotations that describe `leaf`.
 pub fn describe(leaf: &Cert) -> BTreeMap<String, String> {
     let fingerprint = format!("SHA1={}", hex::encode_upper(digest(&SHA1_FOR_LEGACY_USE_ONLY, &leaf.der)));
-    let names = leaf.names.iter().take(MAX_NAMES).map(|name| (name_key(&name.to_string()), name.to_string()));
+    let names = leaf.names.iter().filter(|name| !matches!(name, Name::Uri(_)));
+    let names = names.take(MAX_NAMES).map(|name| (name_key(&name.to_string()), name.to_string()));
     names.chain([(FINGERPRINT.to_owned(), fingerprint)]).collect()
 }
 

@@ -1,6 +1,6 @@
 //! Certificates for unit tests.
 
-use crate::ca::Ca;
+use crate::ca::{Ca, Profile};
 use crate::cert::Time;
 use crate::name::{Name, Names};
 use crate::pair::Pair;
@@ -13,11 +13,11 @@ pub fn names(list: &str) -> Names {
 }
 
 pub fn ca(made: Time) -> Ca {
-    Ca::generate(made).unwrap()
+    Ca::generate(made, 3653 * DAY).unwrap()
 }
 
 pub fn leaf(ca: &Ca, list: &str, made: Time) -> Pair {
-    ca.sign(&names(list), made, LIFETIME).unwrap()
+    ca.sign(&names(list), &Profile::SERVER, made, LIFETIME).unwrap()
 }
 
 /// `tls.crt`, `tls.key` and `ca.crt`.

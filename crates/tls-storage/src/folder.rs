@@ -1,12 +1,13 @@
-//! The folder on disk. Its three files change together, and a crash leaves either the old or the new.
+//! The folder on disk. Its files change together, and a crash leaves either the old or the new.
 //!
 //! ```text
-//! tls.crt  -> .current/tls.crt      likewise tls.key and ca.crt
-//! .current -> .version-1f3a…        one rename switches all three
+//! tls.crt  -> .current/tls.crt      likewise tls.key, ca.crt and any PKCS#12 stores
+//! .current -> .version-1f3a…        one rename switches them all
 //! .version-1f3a…/                   the files, and the record of the last sync
-//! set-aside-<time>/                 files that someone else wrote, kept when they were replaced
+//! set-aside-<time>/                 what someone else wrote here or in the Secret, kept when it was replaced
 //! ```
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read, Write};
@@ -17,12 +18,16 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::cert::MAX_BYTES;
 use crate::pair::{FILES, KEY};
+use crate::pkcs12::{KEYSTORE, STORES};
 
 const CURRENT: &str = ".current";
 const VERSION: &str = ".version-";
 const SET_ASIDE: &str = "set-aside-";
 const RECORD: &str = "sync.json";
 const SET_ASIDE_KEPT: usize = 10;
+const KEY_MODE: u32 = 0o640;
+/// The files that hold the private key.
+const PRIVATE: [&str; 2] = [KEY, KEYSTORE];
 
 /// A file's content, `None` if it is absent, or why it cannot be read.
 pub type Content = Result<Option<Vec<u8>>, String>;
@@ -63,22 +68,25 @@ pub fn replace(dir: &Path, name: &str, content: &[u8]) -> io::Result<()> {
 }
 
 #[derive(Default)]
-pub struct Folder(pub PathBuf);
+pub struct Folder {
+    pub path: PathBuf,
+    pub key_mode: Option<u32>,
+}
 
 impl Folder {
     /// The content of each of [`FILES`].
     pub fn contents(&self) -> [Content; 3] {
-        FILES.map(|name| read(&self.0.join(name)))
+        FILES.map(|name| read(&self.path.join(name)))
     }
 
     pub fn record(&self) -> Option<Vec<u8>> {
-        read(&self.0.join(CURRENT).join(RECORD)).ok().flatten()
+        read(&self.path.join(CURRENT).join(RECORD)).ok().flatten()
     }
 
     /// Creates the folder, and keeps other replicas from writing to it until the result is dropped.
     pub fn lock(&self) -> io::Result<File> {
-        fs::create_dir_all(&self.0)?;
-        let handle = File::open(&self.0)?;
+        fs::create_dir_all(&self.path)?;
+        let handle = File::open(&self.path)?;
         match handle.try_lock() {
             Err(fs::TryLockError::WouldBlock) => Err(io::ErrorKind::WouldBlock.into()),
             // Some network file systems have no locks, which matters only if the folder is shared.
@@ -88,10 +96,10 @@ impl Folder {
 
     /// Replaces the record and leaves the files as they are.
     pub fn write_record(&self, record: &[u8]) -> io::Result<()> {
-        if !self.0.join(CURRENT).is_dir() {
+        if !self.path.join(CURRENT).is_dir() {
             self.switch_to(&self.write_version(&[], record)?)?;
         }
-        replace(&self.0.join(CURRENT), RECORD, record)
+        replace(&self.path.join(CURRENT), RECORD, record)
     }
 
     /// Replaces the files and the record in one step. The present files are set aside, and the place is
@@ -100,33 +108,70 @@ impl Folder {
         // A reader may be half-way through the link, so the outgoing version stays until the next change.
         self.prune();
         let version = self.write_version(files, record)?;
-        let present: Vec<_> = FILES.into_iter().filter(|name| self.0.join(name).exists()).collect();
+        let wanted = |name: &str| files.iter().any(|(wanted, _)| *wanted == name);
+        // A store that was not asked for, and is not our link, is none of our business.
+        let stores = STORES.into_iter().filter(|name| wanted(name) || self.is_linked(name));
+        let managed: Vec<_> = FILES.into_iter().chain(stores).collect();
+        let present: Vec<_> = managed.iter().copied().filter(|name| self.path.join(name).exists()).collect();
         let keep = present.iter().any(|name| keep || !self.is_linked(name));
         let aside = keep.then(|| self.set_aside(&present)).transpose()?;
-        let wanted = |name: &str| files.iter().any(|(wanted, _)| *wanted == name);
-        for name in FILES.into_iter().filter(|name| (wanted(name) || present.contains(name)) && !self.is_linked(name)) {
+        for name in
+            managed.iter().copied().filter(|name| (wanted(name) || present.contains(name)) && !self.is_linked(name))
+        {
             // A link must not bring back a file of the outgoing version that the user has deleted.
             if !present.contains(&name) {
-                remove_if_present(&self.0.join(CURRENT).join(name))?;
+                remove_if_present(&self.path.join(CURRENT).join(name))?;
             }
             self.link(name, &Path::new(CURRENT).join(name))?;
         }
         self.switch_to(&version)?;
-        for name in FILES.into_iter().filter(|name| !wanted(name)) {
-            remove_if_present(&self.0.join(name))?;
+        for name in managed.iter().copied().filter(|name| !wanted(name)) {
+            remove_if_present(&self.path.join(name))?;
         }
         Ok(aside)
     }
 
+    /// Keeps a copy of `files`, unless there is one, and returns its place.
+    pub fn copy_aside(&self, files: &[(&str, Vec<u8>)]) -> io::Result<PathBuf> {
+        let _lock = self.lock()?;
+        let has_them =
+            |dir: &PathBuf| files.iter().all(|(name, own)| fs::read(dir.join(name)).is_ok_and(|it| it == *own));
+        if let Some(dir) = self.entries(SET_ASIDE).iter().map(|name| self.path.join(name)).find(has_them) {
+            return Ok(dir);
+        }
+        self.prune();
+        let dir = self.create_dir(&aside_name())?;
+        // A key may have been put under any name.
+        files.iter().try_for_each(|(name, content)| write_new(&dir.join(name), content, 0o600))?;
+        sync(&dir).and_then(|()| sync(&self.path)).map(|()| dir)
+    }
+
+    /// Gives the key the mode that was asked for, which a Pod's fsGroup widens at each start.
+    pub fn restore_key_mode(&self) -> io::Result<()> {
+        let Some(mode) = self.key_mode else { return Ok(()) };
+        let paths =
+            PRIVATE.iter().filter(|name| **name == KEY || self.is_linked(name)).map(|name| self.path.join(name));
+        let mut wrong = paths.filter(|path| fs::metadata(path).is_ok_and(|file| file.mode() & 0o777 != mode));
+        wrong.try_for_each(|path| fs::set_permissions(path, Permissions::from_mode(mode)))
+    }
+
+    /// Whether `fs.protected_symlinks` would keep users who may read the key from following `user`'s links here.
+    pub fn hides_links_of(&self, user: u32) -> bool {
+        const STICKY_AND_OPEN: u32 = 0o1002;
+        let guards = |dir: fs::Metadata| dir.mode() & STICKY_AND_OPEN == STICKY_AND_OPEN && dir.uid() != user;
+        self.key_mode.unwrap_or(KEY_MODE) & 0o044 != 0 && fs::metadata(&self.path).is_ok_and(guards)
+    }
+
     fn is_linked(&self, name: &str) -> bool {
-        fs::read_link(self.0.join(name)).is_ok_and(|target| target == Path::new(CURRENT).join(name))
+        fs::read_link(self.path.join(name)).is_ok_and(|target| target == Path::new(CURRENT).join(name))
     }
 
     fn write_version(&self, files: &[(&str, Vec<u8>)], record: &[u8]) -> io::Result<String> {
         let version = format!("{VERSION}{:016x}", fastrand::u64(..));
         let dir = self.create_dir(&version)?;
         for (name, content) in files {
-            write_new(&dir.join(name), content, if *name == KEY { 0o640 } else { 0o644 })?;
+            let mode = if PRIVATE.contains(name) { self.key_mode.unwrap_or(KEY_MODE) } else { 0o644 };
+            write_new(&dir.join(name), content, mode)?;
         }
         write_new(&dir.join(RECORD), record, 0o644)?;
         sync(&dir)?;
@@ -136,10 +181,10 @@ impl Folder {
     /// Keeps the present files and makes them the current version, so that turning each into a link
     /// changes nothing for a reader.
     fn set_aside(&self, names: &[&str]) -> io::Result<PathBuf> {
-        let aside = format!("{SET_ASIDE}{}", Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ"));
+        let aside = aside_name();
         let dir = self.create_dir(&aside)?;
         for name in names {
-            let (from, to) = (self.0.join(name), dir.join(name));
+            let (from, to) = (self.path.join(name), dir.join(name));
             let kept = fs::canonicalize(&from).and_then(|real| match fs::hard_link(&real, &to) {
                 Err(_) if real.is_file() => fs::copy(&real, &to).and_then(|_| sync(&to)),
                 linked => linked,
@@ -156,7 +201,7 @@ impl Folder {
     }
 
     fn create_dir(&self, name: &str) -> io::Result<PathBuf> {
-        let dir = self.0.join(name);
+        let dir = self.path.join(name);
         fs::create_dir(&dir)?;
         // The inherited set-group-ID bit is what gives the key to the Pod's fsGroup.
         let mode = fs::metadata(&dir)?.permissions().mode();
@@ -167,35 +212,40 @@ impl Folder {
     }
 
     fn switch_to(&self, version: &str) -> io::Result<()> {
-        let current = self.0.join(CURRENT);
+        let current = self.path.join(CURRENT);
         // A backup tool that follows links restores this one as a directory.
         if current.is_dir() && !current.is_symlink() {
-            fs::rename(&current, self.0.join(format!("{VERSION}{:016x}", fastrand::u64(..))))?;
+            fs::rename(&current, self.path.join(format!("{VERSION}{:016x}", fastrand::u64(..))))?;
         }
-        sync(&self.0)?;
+        sync(&self.path)?;
         self.link(CURRENT, Path::new(version))?;
-        sync(&self.0)
+        sync(&self.path)
     }
 
     fn link(&self, name: &str, target: &Path) -> io::Result<()> {
-        let draft = self.0.join(".draft");
+        let draft = self.path.join(".draft");
         remove_if_present(&draft)?;
         symlink(target, &draft)?;
-        fs::rename(draft, self.0.join(name))
+        fs::rename(draft, self.path.join(name))
     }
 
     /// Removes unused versions and the oldest of what was set aside. What stays does no harm.
     fn prune(&self) {
-        let current = fs::read_link(self.0.join(CURRENT)).unwrap_or_default();
-        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-        names.sort();
-        let versions = names.iter().filter(|name| name.starts_with(VERSION));
-        let oldest = names.iter().rev().filter(|name| name.starts_with(SET_ASIDE)).skip(SET_ASIDE_KEPT);
-        for name in versions.chain(oldest).filter(|name| Path::new(name) != current) {
-            let _ = fs::remove_dir_all(self.0.join(name));
+        let current = fs::read_link(self.path.join(CURRENT)).unwrap_or_default();
+        let oldest = self.entries(SET_ASIDE).into_iter().rev().skip(SET_ASIDE_KEPT);
+        for name in self.entries(VERSION).into_iter().chain(oldest).filter(|name| Path::new(name) != current) {
+            let _ = fs::remove_dir_all(self.path.join(name));
         }
     }
+
+    fn entries(&self, prefix: &str) -> BTreeSet<String> {
+        let names = fs::read_dir(&self.path).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        names.filter_map(|name| name.into_string().ok()).filter(|name| name.starts_with(prefix)).collect()
+    }
+}
+
+fn aside_name() -> String {
+    format!("{SET_ASIDE}{}", Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ"))
 }
 
 fn write_new(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
@@ -218,82 +268,4 @@ fn sync(path: &Path) -> io::Result<()> {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::sync::atomic::{AtomicBool, Ordering};
-
-    use super::*;
-
-    fn install(folder: &Folder, text: &str, count: usize) -> Option<PathBuf> {
-        let files = FILES.map(|name| (name, text.as_bytes().to_vec()));
-        folder.install(&files[..count], text.as_bytes(), false).unwrap()
-    }
-
-    fn text(folder: &Folder, name: &str) -> String {
-        fs::read_to_string(folder.0.join(name)).unwrap()
-    }
-
-    #[test]
-    fn a_reader_never_finds_a_key_older_than_the_certificate_that_it_just_read() {
-        let (dir, done) = (tempfile::tempdir().unwrap(), AtomicBool::new(false));
-        let folder = Folder(dir.path().into());
-        FILES.iter().for_each(|name| fs::write(dir.path().join(name), "00").unwrap());
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                (1..20).for_each(|round| drop(install(&folder, &format!("{round:02}"), 3)));
-                done.store(true, Ordering::Relaxed);
-            });
-            while !done.load(Ordering::Relaxed) {
-                // A reader that is paused for two whole changes may miss a file, but never sees a mixture.
-                let seen: Vec<_> = folder.contents().into_iter().flatten().flatten().collect();
-                assert!(seen.is_sorted() && seen.iter().all(|content| content.len() == 2), "{seen:?}");
-            }
-        });
-        assert_eq!((text(&folder, KEY), folder.record().unwrap()), ("19".to_owned(), b"19".to_vec()));
-        assert_eq!(fs::metadata(dir.path().join(KEY)).unwrap().permissions().mode() & 0o777, 0o640);
-        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 7, "3 files, a link, 2 versions, 1 set aside");
-    }
-
-    #[test]
-    fn whatever_else_stood_there_is_set_aside() {
-        let dir = tempfile::tempdir().unwrap();
-        let folder = Folder(dir.path().into());
-        assert_eq!(install(&folder, "first", 3), None);
-        fs::remove_file(dir.path().join(KEY)).unwrap();
-        fs::create_dir(dir.path().join(KEY)).unwrap();
-        assert!(folder.contents()[1].as_ref().unwrap_err().contains("not a regular file"));
-        let aside = install(&folder, "second", 2).unwrap();
-        assert!(aside.join(KEY).is_dir() && fs::read(aside.join("tls.crt")).unwrap() == b"first");
-        assert_eq!(text(&folder, KEY), "second");
-        assert!(!dir.path().join("ca.crt").is_symlink());
-    }
-
-    #[test]
-    fn a_write_that_fails_half_way_changes_nothing() {
-        let dir = tempfile::tempdir().unwrap();
-        let folder = Folder(dir.path().into());
-        install(&folder, "good", 3);
-        let files = [("tls.crt", b"new".to_vec()), ("no/such/place", Vec::new())];
-        assert!(folder.install(&files, b"new", false).is_err());
-        assert_eq!(FILES.map(|name| text(&folder, name)), ["good"; 3]);
-    }
-
-    #[test]
-    fn a_file_that_was_changed_and_put_back_counts_as_changed() {
-        let dir = tempfile::tempdir().unwrap();
-        let paths = [dir.path().join(KEY)];
-        replace(dir.path(), KEY, b"same").unwrap();
-        // An open file keeps its inode from being used again.
-        let (_first, seen) = (File::open(&paths[0]).unwrap(), stamp(&paths));
-        assert_eq!(stamp(&paths), seen);
-        replace(dir.path(), KEY, b"same").unwrap();
-        assert_ne!(stamp(&paths), seen);
-    }
-
-    #[test]
-    fn two_replicas_do_not_write_one_folder_at_once() {
-        let dir = tempfile::tempdir().unwrap();
-        let folder = Folder(dir.path().join("made/on/demand"));
-        let _held = folder.lock().unwrap();
-        assert_eq!(folder.lock().unwrap_err().kind(), io::ErrorKind::WouldBlock);
-    }
-}
+mod tests;

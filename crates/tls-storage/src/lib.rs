@@ -20,7 +20,9 @@
 //! ```
 //!
 //! With a CA, the certificate is issued and renewed. Without one, the folder and the Secret mirror each
-//! other. The cluster comes from `KUBECONFIG` or the Pod, and the program needs `get`, `list`, `watch`
+//! other. For mutual TLS, the resolver also serves as a client's, given [`Config::usage`].
+//!
+//! The cluster comes from `KUBECONFIG` or the Pod, and the program needs `get`, `list`, `watch`
 //! and `patch` on its Secrets by name, and `create` on Events. Problems go to [`tracing`] and to
 //! [`Resolver::problem`]. The library installs no log subscriber and no signal handler, and opens no port.
 
@@ -32,6 +34,7 @@ mod bundle;
 mod ca;
 mod cert;
 mod config;
+mod constraints;
 mod context;
 mod dynamiclistener;
 #[cfg(test)]
@@ -43,11 +46,13 @@ mod memory;
 mod name;
 mod observe;
 mod pair;
+mod pkcs12;
 mod plan;
 mod reconcile;
 mod reload;
 mod report;
 mod resolver;
+mod settings;
 mod state;
 mod watches;
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::folder::{self, Content, Folder};
 use crate::pair::{CA, Pair};
+use crate::pkcs12::{self, STORES, Stores};
 use crate::state::{self, Held, Notes};
 use crate::{cert, dynamiclistener};
 
@@ -24,11 +25,17 @@ struct Record {
     /// The digest of the last pair that the Secret held too.
     synced: Option<String>,
     notes: Notes,
+    /// The seal of the PKCS#12 stores.
+    stores: Option<String>,
 }
 
 #[derive(Default)]
 pub struct Local {
-    folder: Folder,
+    pub folder: Folder,
+    /// Whether there are to be PKCS#12 stores, and their last good password.
+    pub wants_stores: bool,
+    pub password: Option<String>,
+    stores: Stores,
     /// The folder's pair, else the last good one.
     pub held: Option<Held>,
     /// Whether the folder holds that pair.
@@ -43,12 +50,22 @@ pub struct Local {
 
 impl Local {
     pub fn new(dir: &Path) -> Self {
-        Self { folder: Folder(dir.to_owned()), ..Self::default() }
+        Self { folder: Folder { path: dir.to_owned(), key_mode: None }, ..Self::default() }
     }
 
     /// The folder's pair, if it holds one.
     pub fn served(&self) -> Option<&Pair> {
         self.held.as_ref().filter(|_| self.in_place).map(|held| &held.pair)
+    }
+
+    /// Whether the folder also holds every other file that the server needs.
+    pub fn is_complete(&self) -> bool {
+        self.in_place && !(self.wants_stores && self.stores.is_empty())
+    }
+
+    /// Tells apart all that a server has to be told of.
+    pub fn edition(&self) -> Option<String> {
+        Some(self.served()?.digest() + self.record.stores.as_deref().unwrap_or_default())
     }
 
     pub fn synced(&self) -> Option<&str> {
@@ -58,6 +75,8 @@ impl Local {
     /// Reads the folder. Returns how much longer invalid files are to be left to settle, if at all.
     pub fn read(&mut self) -> Option<Duration> {
         self.contents = self.folder.contents().into();
+        let store = |name| Some((name, folder::read(&self.folder.path.join(name)).ok()??));
+        self.stores = STORES.into_iter().filter(|_| self.wants_stores).filter_map(store).collect();
         let saved = self.folder.record().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
         // Otherwise memory knows as much, or more if the record could not be written or was deleted.
         if saved != self.saved_record && saved != Record::default() {
@@ -97,7 +116,7 @@ impl Local {
     /// Falls back on dynamiclistener's file, which is never changed.
     fn take_in_predecessor(&mut self) -> Result<(), String> {
         let name = dynamiclistener::FILE;
-        let Some(bytes) = folder::read(&self.folder.0.join(name))?.filter(|bytes| !bytes.is_empty()) else {
+        let Some(bytes) = folder::read(&self.folder.path.join(name))?.filter(|bytes| !bytes.is_empty()) else {
             return Ok(());
         };
         let secret = dynamiclistener::parse_file(&bytes).map_err(|cause| format!("{name} {cause}"))?;
@@ -111,7 +130,11 @@ impl Local {
         let files = self.contents.iter().flatten().flatten().filter(|bytes| !bytes.is_empty());
         let is_plain =
             |bytes: &Vec<u8>| cert::clean(bytes).is_ok_and(|text| text.trim().as_bytes() == bytes.trim_ascii());
+        let is_in_order = |bytes: &Vec<u8>| cert::parse_all(bytes).is_ok_and(|certs| certs == pair.certs());
+        let is_sealed = |password: &String| self.record.stores == Some(pkcs12::seal(pair, password, &self.stores));
         self.served() == Some(pair)
+            && files.clone().next().is_some_and(is_in_order)
+            && self.password.as_ref().is_none_or(is_sealed)
             && self.damage.is_none()
             && files.clone().count() == pair.files().len()
             && files.into_iter().all(is_plain)
@@ -121,14 +144,14 @@ impl Local {
     /// someone else's files were moved.
     pub fn keep(&mut self, held: &Held, is_shared: bool) -> Result<Option<PathBuf>, Problem> {
         let synced = if is_shared { Some(held.pair.digest()) } else { self.record.synced.clone() };
-        let record = Record { synced, notes: held.notes.clone(), written: self.record.written.clone() };
+        let record = Record { synced, notes: held.notes.clone(), ..self.record.clone() };
         let result = if self.shows(&held.pair) {
             (self.record, self.held) = (record, Some(held.clone()));
-            self.save_record().map(|()| None)
+            self.save_record().and_then(|()| self.folder.restore_key_mode()).map(|()| None)
         } else {
             self.install(held, Record { written: Some(held.pair.digest()), ..record })
         };
-        result.map_err(|error| unwritable(&self.folder.0, &error))
+        result.map_err(|error| unwritable(&self.folder.path, &error))
     }
 
     fn save_record(&mut self) -> io::Result<()> {
@@ -140,17 +163,25 @@ impl Local {
         Ok(())
     }
 
-    fn install(&mut self, held: &Held, record: Record) -> io::Result<Option<PathBuf>> {
+    fn install(&mut self, held: &Held, mut record: Record) -> io::Result<Option<PathBuf>> {
         let _lock = self.folder.lock()?;
         if self.contents != self.folder.contents() {
             return Err(io::ErrorKind::WouldBlock.into());
         }
         let is_ours = self.damage.is_none() && self.record.written == self.held.as_ref().map(|held| held.pair.digest());
-        let aside = self.folder.install(&held.pair.files(), &serde_json::to_vec(&record)?, !is_ours)?;
+        // Without a password, the stores that are there stay.
+        let mut stores = self.stores.clone();
+        if let Some(password) = &self.password {
+            let unfit = || io::Error::other("the key or a certificate cannot be put in a PKCS#12 store");
+            stores = pkcs12::stores(&held.pair, password).ok_or_else(unfit)?;
+        }
+        record.stores = self.password.as_ref().map(|password| pkcs12::seal(&held.pair, password, &stores));
+        let files = [held.pair.files(), stores.clone()].concat();
+        let aside = self.folder.install(&files, &serde_json::to_vec(&record)?, !is_ours)?;
         (self.held, self.in_place, self.damage, self.damaged_since) = (Some(held.clone()), true, None, None);
-        (self.saved_record, self.record) = (record.clone(), record);
+        (self.saved_record, self.record, self.stores) = (record.clone(), record, stores);
         let (not_after, fingerprint) = (cert::show(held.pair.leaf.not_after), &held.pair.leaf.fingerprint);
-        tracing::info!(dir = %self.folder.0.display(), not_after, fingerprint, "wrote the certificate to the folder");
+        tracing::info!(dir = %self.folder.path.display(), not_after, fingerprint, "wrote the certificate to the folder");
         Ok(aside)
     }
 }
@@ -167,71 +198,4 @@ pub fn unwritable(dir: &Path, error: &io::Error) -> Problem {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::fs;
-
-    use super::*;
-    use crate::fixtures;
-
-    fn filled(dir: &Path) -> (Local, Held) {
-        let mut held = Held::from(fixtures::leaf(&fixtures::ca(0), "web", 0));
-        (held.pair.trust, held.notes.is_static) = (held.pair.chain.clone(), true);
-        let mut local = Local::new(dir);
-        local.read();
-        assert_eq!(local.keep(&held, true), Ok(None));
-        (local, held)
-    }
-
-    #[test]
-    fn a_restart_finds_the_pair_its_notes_and_the_last_sync() {
-        let dir = tempfile::tempdir().unwrap();
-        let (_, held) = filled(dir.path());
-        let mut local = Local::new(dir.path());
-        assert_eq!(local.read(), None);
-        assert!(local.shows(&held.pair) && local.synced() == Some(&held.pair.digest()) && local.held == Some(held));
-    }
-
-    #[test]
-    fn the_last_good_pair_outlasts_any_damaged_file() {
-        for (name, content) in crate::pair::FILES.into_iter().flat_map(|name| [(name, "-----BEGIN"), (name, "")]) {
-            let dir = tempfile::tempdir().unwrap();
-            let (mut local, held) = filled(dir.path());
-            fs::write(dir.path().join(name), content).unwrap();
-            assert!(local.read().is_some() && local.held.as_ref() == Some(&held), "{name}");
-            assert!(local.damage.as_ref().unwrap().starts_with(name));
-            let aside = local.keep(&held, true).unwrap().unwrap();
-            assert_eq!(fs::read(aside.join(name)).unwrap(), content.as_bytes());
-            assert!(local.read().is_none() && local.shows(&held.pair));
-        }
-    }
-
-    #[test]
-    fn a_deleted_ca_crt_comes_back() {
-        let dir = tempfile::tempdir().unwrap();
-        let (mut local, held) = filled(dir.path());
-        fs::remove_file(dir.path().join("ca.crt")).unwrap();
-        assert!(local.read().is_none() && local.held.as_ref() == Some(&held));
-        local.keep(&held, true).unwrap();
-        assert_eq!(fs::read(dir.path().join("ca.crt")).unwrap(), cert::to_pem(&held.pair.trust));
-    }
-
-    #[test]
-    fn files_that_change_during_a_pass_are_not_overwritten() {
-        let dir = tempfile::tempdir().unwrap();
-        let (mut local, _) = filled(dir.path());
-        local.read();
-        fs::write(dir.path().join("tls.crt"), "the user's").unwrap();
-        assert!(local.keep(&fixtures::leaf(&fixtures::ca(0), "web", 0).into(), true).unwrap_err().is_stale());
-        assert_eq!(fs::read(dir.path().join("tls.crt")).unwrap(), b"the user's");
-    }
-
-    #[test]
-    fn a_full_or_read_only_disk_is_reported_with_its_cause_and_fix() {
-        use rustix::io::Errno;
-        let cases = [(Errno::NOSPC, "No space left", "make room"), (Errno::ROFS, "Read-only", "without readOnly")];
-        for (errno, cause, fix) in cases {
-            let message = unwritable(Path::new("/tls"), &errno.into()).message;
-            assert!(message.contains("/tls") && message.contains(cause) && message.contains(fix), "{message}");
-        }
-    }
-}
+mod tests;

@@ -1,11 +1,11 @@
 //! What a restart forgets.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use common::secret::{Fights, Outputs};
 use common::{Fault, Problem};
 
+use crate::args::Flags;
 use crate::bundle::Target;
 use crate::cert::{self, Cert, Time};
 use crate::given::Given;
@@ -33,8 +33,10 @@ pub struct Injected {
 }
 
 impl Memory {
-    pub fn new(dir: &Path) -> Self {
-        Self { local: Local::new(dir), ..Self::default() }
+    pub fn new(flags: &Flags) -> Self {
+        let mut local = Local::new(&flags.dir);
+        (local.folder.key_mode, local.wants_stores) = (flags.key_mode, flags.pkcs12_password_file.is_some());
+        Self { local, ..Self::default() }
     }
 
     /// Awaits a call to the API server. One that hangs must not outlast a short-lived leaf.

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 
 /// The most names that are issued for or annotated. Their annotations stay within Kubernetes' 256 KiB.
 pub const MAX_NAMES: usize = 400;
+const MAX_URI: usize = 253;
 
 pub type Names = BTreeSet<Name>;
 
@@ -14,6 +15,8 @@ pub enum Name {
     /// In lower case, without a final dot. The first label may be `*`.
     Dns(String),
     Ip(IpAddr),
+    /// An identity such as `spiffe://example.com/web`, which is compared byte for byte.
+    Uri(String),
 }
 
 impl Name {
@@ -23,10 +26,10 @@ impl Name {
         if let Ok(address) = unbracketed.unwrap_or(trimmed).parse() {
             return Ok(Self::Ip(address));
         }
-        Self::dns(trimmed.strip_suffix('.').unwrap_or(trimmed)).ok_or_else(|| {
+        Self::dns(trimmed.strip_suffix('.').unwrap_or(trimmed)).or_else(|| Self::uri(trimmed)).ok_or_else(|| {
             format!(
                 "{} is not a DNS name or an IP address; give one such as web.shop.svc, *.example.com or 10.0.0.1, \
-                 in ASCII and without a scheme or port",
+                 in ASCII and without a scheme or port, or a URI such as spiffe://example.com/web",
                 common::text::quoted(text)
             )
         })
@@ -40,10 +43,21 @@ impl Name {
         valid.then(|| Self::Dns(text.to_ascii_lowercase()))
     }
 
+    pub fn uri(text: &str) -> Option<Self> {
+        let is_urn = text.strip_prefix("urn:").is_some_and(|rest| rest.contains(':'));
+        // A web address without a path is a host name that was pasted from a browser.
+        let is_url = text.parse::<http::Uri>().is_ok_and(|uri| match uri.scheme_str() {
+            Some("http" | "https") => uri.path() != "/",
+            scheme => scheme.is_some(),
+        });
+        let is_plain = text.len() <= MAX_URI && text.bytes().all(|byte| byte.is_ascii_graphic());
+        (is_plain && (is_urn || is_url)).then(|| Self::Uri(text.to_owned()))
+    }
+
     pub fn is_covered_by(&self, names: &Names) -> bool {
         let wildcard = || match self {
             Self::Dns(name) => name.split_once('.').map(|(_, parent)| Self::Dns(format!("*.{parent}"))),
-            Self::Ip(_) => None,
+            Self::Ip(_) | Self::Uri(_) => None,
         };
         names.contains(self) || wildcard().is_some_and(|wildcard| names.contains(&wildcard))
     }
@@ -59,7 +73,7 @@ fn is_label(label: &str) -> bool {
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Dns(name) => name.fmt(f),
+            Self::Dns(name) | Self::Uri(name) => name.fmt(f),
             Self::Ip(address) => address.fmt(f),
         }
     }
@@ -83,6 +97,16 @@ mod tests {
         let (long_label, long_name) = ("a".repeat(64), "a.".repeat(127) + "a");
         let bad = ["", ".", "a..b", "-a", "a-", "a b", "a:443", "*", "*.com", "a.*.b", "10.0.0.256", "bücher.de"];
         for text in bad.into_iter().chain([long_label.as_str(), long_name.as_str()]) {
+            assert!(Name::parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_uri_is_kept_as_typed_unless_it_is_a_pasted_host() {
+        for text in ["spiffe://example.com/ns/Shop", "urn:uuid:1", "https://example.com/id"] {
+            assert_eq!(Name::parse(text), Ok(Name::Uri(text.to_owned())));
+        }
+        for text in ["https://web/", "spiffe:/web", "spiffe://", "spiffe://a/b c", "spiffe://a/é", "urn:"] {
             assert!(Name::parse(text).is_err(), "{text}");
         }
     }

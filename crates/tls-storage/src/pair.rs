@@ -42,21 +42,30 @@ impl Pair {
     pub fn parse_named(cert: (&str, Option<&[u8]>), key: (&str, Option<&[u8]>)) -> Result<Self, String> {
         const MISSING: &str = "is missing";
         let certs = cert.1.ok_or(MISSING).and_then(cert::parse_all);
-        let mut chain = certs.map_err(|cause| format!("{} {cause}", cert.0))?;
-        let leaf = chain.remove(0);
-        let pair = key.1.ok_or(MISSING).and_then(parse_key).and_then(|key| Self::new(leaf, chain, key));
+        let certs = certs.map_err(|cause| format!("{} {cause}", cert.0))?;
+        let pair = key.1.ok_or(MISSING).and_then(parse_key).and_then(|key| Self::new(certs, key));
         pair.map_err(|cause| format!("{} {cause}", key.0))
     }
 
-    pub fn new(leaf: Cert, chain: Vec<Cert>, key: PrivateKeyDer<'static>) -> Result<Self, &'static str> {
+    /// The leaf is the certificate that `key` belongs to. Its issuers follow it in order, and then the rest.
+    pub fn new(mut certs: Vec<Cert>, key: PrivateKeyDer<'static>) -> Result<Self, &'static str> {
         let signer = rustls::crypto::aws_lc_rs::sign::any_supported_type(&key)
             .map_err(|_| "is not a usable key (RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519)")?;
         // rustls's own comparison refuses version 1 certificates, which `openssl x509 -req` still makes.
-        let matches = signer.public_key().zip(leaf.x509()).is_some_and(|(own, x509)| *own == *x509.public_key().raw);
-        if !matches {
-            return Err("does not belong to the first certificate");
-        }
-        Ok(Self { leaf, chain, trust: Vec::new(), key: Arc::new(key), signer })
+        let own = signer.public_key();
+        let matches =
+            |cert: &Cert| own.as_ref().zip(cert.x509()).is_some_and(|(own, it)| **own == *it.public_key().raw);
+        let leaf = certs.remove(certs.iter().position(matches).ok_or("does not belong to any of the certificates")?);
+        let ancestors = leaf.ancestors(&certs);
+        certs.sort_by_key(|cert| ancestors.iter().position(|ancestor| ancestor == cert).unwrap_or(usize::MAX));
+        Ok(Self { leaf, chain: certs, trust: Vec::new(), key: Arc::new(key), signer: signer.clone() })
+    }
+
+    /// Completes the chain from `ca.crt`. Of two certificates for one root, the longer-lived counts.
+    pub fn add_roots(&mut self) {
+        let mut roots = self.trust.clone();
+        roots.sort_by_key(|root| std::cmp::Reverse(root.not_after));
+        self.chain = cert::union(&[&self.leaf.ancestors(&[&self.chain[..], &roots].concat()), &self.chain]);
     }
 
     /// Takes in `ca.crt`, which may be absent or empty. If it is damaged, `fallback` stands in for it.
@@ -131,6 +140,25 @@ mod tests {
         for form in forms {
             let [cert, key, _] = texts(&pair).map(|text| form(&text));
             assert_eq!(Pair::parse(Some(&cert), Some(&key)).unwrap().files(), pair.files());
+        }
+    }
+
+    #[test]
+    fn a_chain_reads_the_same_in_any_order_and_however_it_was_joined() {
+        let (ca, other) = (fixtures::ca(0), fixtures::ca(1));
+        let pair = fixtures::leaf(&ca, "web", 0);
+        let ([_, key, _], whole) = (texts(&pair), [pair.leaf.clone(), ca.cert().clone(), other.cert().clone()]);
+        let parts = whole.clone().map(|cert| String::from_utf8(cert::to_pem(&[cert])).unwrap());
+        for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+            for joint in ["\n", "", " ", "\n\u{feff}", "\u{feff}"] {
+                let text = order.map(|index| parts[index].trim()).join(joint);
+                let read = Pair::parse(Some(text.as_bytes()), Some(key.as_bytes())).unwrap();
+                assert!(read.certs() == whole, "{order:?} {joint:?}");
+            }
+        }
+        for odd in [parts[1].replace("CERTIFICATE", "TRUSTED CERTIFICATE"), format!("ca: {}", parts[1])] {
+            let error = cert::parse_all((parts[0].clone() + &odd).as_bytes()).err().unwrap();
+            assert!(error.contains("not plain PEM"), "{error}");
         }
     }
 

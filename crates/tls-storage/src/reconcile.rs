@@ -16,6 +16,7 @@ const RECHECK: Duration = Duration::from_secs(3600);
 const ONCE_ATTEMPTS: u32 = 50;
 
 pub async fn keep(context: &Context) -> Infallible {
+    report::check_folder(&*context.memory().await);
     let term = async || {
         watches::wake_all(context);
         std::future::pending().await
@@ -31,43 +32,60 @@ pub async fn reconcile(context: &Context, job: Key) -> Outcome {
 /// The error says for how long invalid files are left to settle. Nothing is done meanwhile.
 async fn pass(context: &Context) -> Result<Problems, Duration> {
     let (memory, mut problems) = (&mut *context.memory().await, Problems::default());
-    let settling = observe::folder(context, memory);
+    let settling = observe::folder(context, memory, &mut problems);
     if context.served().borrow().is_none() {
         report::offer(context, memory);
     }
     settling.map_or(Ok(()), Err)?;
     let observed = observe::observe(context, memory, &mut problems).await;
-    let plan = plan::plan(&observed, cert::now());
-    match apply::apply((context, memory), &observed, &plan.steps, &mut problems).await {
-        Ok(applied) => {
-            problems.extend(plan.problems);
-            report::report(context, memory, &observed, applied, &mut problems).await;
-        }
-        Err(stale) => problems.add(stale),
+    if problems.is_stale() {
+        return Ok(problems);
     }
+    let plan = plan::plan(&observed, cert::now());
+    let applied = apply::apply((context, memory), &observed, &plan.steps, &mut problems).await;
+    problems.extend(applied.as_ref().err().cloned().into_iter().chain(plan.problems));
     problems.wake_in(plan.times.into_iter().map(cert::until).fold(RECHECK, Duration::min));
+    if !problems.is_stale() {
+        report::report(context, memory, &observed, applied.unwrap_or_default(), &mut problems).await;
+    }
     Ok(problems)
 }
 
-/// Syncs once. An unreachable API server or a newer CA is no failure if the folder holds a valid pair:
-/// neither is a reason to keep a server from starting.
+/// Syncs once. No problem is a reason to keep a server from starting whose folder is right for it. Nor
+/// is an unreachable API server or a newer CA, if the folder holds any valid pair.
 pub async fn once(context: &Context) -> Result<(), Problem> {
+    report::check_folder(&*context.memory().await);
+    let problems = settle(context).await;
+    problems.foremost().inspect(|it| tracing::warn!(object = %context.key(), reason = it.reason, "{it}"));
+    let memory = context.memory().await;
+    let permitted = memory.given.as_ref().map(|given| given.ca.permitted(&context.names()));
+    let names = permitted.filter(|names| !names.is_empty()).unwrap_or_else(|| context.names());
+    let leaf = memory.local.served().filter(|_| memory.local.is_complete()).map(|pair| &pair.leaf);
+    let is_bearable = |problem: &Problem| {
+        let is_offline = matches!(Fault::of(problem), Some(Fault::ApiUnavailable | Fault::NoCluster));
+        let is_outside = is_offline || Reason::of(problem) == Some(Reason::NewerCa);
+        leaf.is_some_and(|leaf| is_outside || leaf.covers(&names) && !leaf.has_expired(cert::now()))
+    };
+    problems.all().iter().find(|problem| !is_bearable(problem)).cloned().map_or(Ok(()), Err)
+}
+
+/// Repeats the pass until it has nothing left to do at once.
+async fn settle(context: &Context) -> Problems {
+    let mut has_announced = false;
     for _ in 0..ONCE_ATTEMPTS {
-        let (pass, in_place) = (pass(context).await, context.memory().await.local.served().is_some());
-        let is_bearable = |problem: &Problem| {
-            let is_offline = matches!(Fault::of(problem), Some(Fault::ApiUnavailable | Fault::NoCluster));
-            in_place && (is_offline || Reason::of(problem) == Some(Reason::NewerCa))
-        };
+        let (pass, local) = (pass(context).await, &context.memory().await.local);
+        // The wait of a CA that one pass has put in the bundles starts with the next.
+        let announces = local.held.iter().flat_map(|held| &held.notes.next).any(|next| next.signs_at.is_none());
         match pass {
             Err(settling) => tokio::time::sleep(settling.min(POLL)).await,
             Ok(problems) if problems.is_stale() => tokio::time::sleep(POLL.mul_f64(fastrand::f64() / 5.0)).await,
-            Ok(problems) if in_place || !problems.all().is_empty() => {
-                problems.foremost().inspect(|it| tracing::warn!(object = %context.key(), reason = it.reason, "{it}"));
-                return problems.all().iter().find(|problem| !is_bearable(problem)).cloned().map_or(Ok(()), Err);
-            }
+            Ok(_) if announces && !has_announced => has_announced = true,
+            Ok(problems) if local.served().is_some() || !problems.all().is_empty() => return problems,
             Ok(_) => break,
         }
     }
     let message = format!("Secret {} cannot be settled; see what keeps changing it or its namespace", context.key());
-    Err(Problem::retry("Contested", message))
+    let mut problems = Problems::default();
+    problems.add(Problem::retry("Contested", message));
+    problems
 }

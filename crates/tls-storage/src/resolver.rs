@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use common::Process;
 use futures::future::select;
+use rustls::SignatureScheme;
+use rustls::client::ResolvesClientCert;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::sync::oneshot;
@@ -74,7 +76,7 @@ impl Resolver {
         self.context.served().borrow().as_ref().map(|served| served.trust.clone()).filter(|pem| !pem.is_empty())
     }
 
-    /// Has the certificate cover another DNS name or IP address, for as long as this resolver lives.
+    /// Has the certificate cover another DNS name, IP address or URI, for as long as this resolver lives.
     /// It returns at once, and the certificate follows. Never pass a name that a client chose.
     ///
     /// # Errors
@@ -95,6 +97,16 @@ impl Resolver {
 impl ResolvesServerCert for Resolver {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         self.current()
+    }
+}
+
+impl ResolvesClientCert for Resolver {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.current()
+    }
+
+    fn has_certs(&self) -> bool {
+        self.current().is_some()
     }
 }
 

@@ -8,13 +8,16 @@ use common::watch::{Change, Watch};
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, select_all};
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use kube::Resource;
 use kube::core::PartialObjectMeta;
 
-use crate::config::Origin;
+use crate::bundle::Kind;
 use crate::context::Context;
 use crate::folder;
+use crate::settings::Origin;
 
 /// Files are polled: a watch would miss a mounted volume's swap of links.
 pub const POLL: Duration = Duration::from_secs(1);
@@ -25,9 +28,12 @@ pub async fn follow(context: &Context) -> Infallible {
     if let Some(Origin::Secret(name)) = context.settings().origin() {
         tasks.push(secret(name));
     }
-    tasks.extend(context.settings().targets.iter().map(|target| match Key::new("", &target.name) {
-        key if target.is_mutating => watch::<MutatingWebhookConfiguration>(context, &key),
-        key => watch::<ValidatingWebhookConfiguration>(context, &key),
+    tasks.extend(context.settings().targets.iter().map(|target| match (target.kind, &Key::new("", &target.name)) {
+        (Kind::Validating, key) => watch::<ValidatingWebhookConfiguration>(context, key),
+        (Kind::Mutating, key) => watch::<MutatingWebhookConfiguration>(context, key),
+        (Kind::Crd, key) => watch::<CustomResourceDefinition>(context, key),
+        (Kind::ApiService, key) => watch::<APIService>(context, key),
+        (Kind::ConfigMap, key) => watch::<ConfigMap>(context, &Key::new(&*context.process().namespace, &key.name)),
     }));
     select_all(tasks).await.0
 }

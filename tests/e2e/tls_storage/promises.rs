@@ -41,7 +41,7 @@ fn a_restored_backup_is_taken_up_without_a_write() {
         agreed(world, &replicas, |secret| secret.data() == issued.data()).await;
         assert_eq!(world.writes().len(), writes);
 
-        let next = ca(0, 9);
+        let next = ca(0, 400);
         set_pair(world, CA_SECRET, &next).await;
         agreed(world, &replicas, is_from(&next)).await;
     });

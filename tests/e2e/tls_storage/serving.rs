@@ -1,7 +1,6 @@
 //! Real servers go through renewals under a client that reconnects constantly and verifies the chain.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 use std::time::Duration;
 
 use quintet_tests::controller::binary;
@@ -11,8 +10,6 @@ use quintet_tests::services::nginx::Nginx;
 use quintet_tests::{Launch, Object, api, e2e, e2e_alone, example, json, release, until};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio_rustls::TlsConnector;
 
 use crate::support::*;
 
@@ -20,7 +17,7 @@ use crate::support::*;
 const LIFETIME: &str = "--lifetime=30s";
 
 struct Client {
-    connector: TlsConnector,
+    ca: String,
     port: u16,
     /// Each leaf, in order of first appearance.
     leaves: RefCell<Vec<CertificateDer<'static>>>,
@@ -28,27 +25,14 @@ struct Client {
 
 impl Client {
     fn new(ca: &str, port: u16) -> Self {
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(ca.as_bytes()).unwrap()).unwrap();
-        let builder = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        let mut config =
-            builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
-        // A resumed session would show no certificate.
-        config.resumption = rustls::client::Resumption::disabled();
-        Self { connector: Arc::new(config).into(), port, leaves: RefCell::default() }
+        Self { ca: ca.to_owned(), port, leaves: RefCell::default() }
     }
 
     async fn call(&self, name: &str) -> std::io::Result<()> {
-        let socket = tokio::net::TcpStream::connect(("127.0.0.1", self.port)).await?;
-        let mut stream = self.connector.connect(name.to_owned().try_into().unwrap(), socket).await?;
-        let leaf = stream.get_ref().1.peer_certificates().unwrap()[0].clone();
+        let leaf = crate::handshakes::call(self.port, name, &self.ca, None).await?.certs.remove(0);
         if !self.leaves.borrow().contains(&leaf) {
             self.leaves.borrow_mut().push(leaf);
         }
-        stream.write_all(b"GET / HTTP/1.1\r\nhost: web\r\nconnection: close\r\n\r\n").await?;
-        let mut status = [0; 12];
-        stream.read_exact(&mut status).await?;
-        assert_eq!(&status, b"HTTP/1.1 200");
         Ok(())
     }
 

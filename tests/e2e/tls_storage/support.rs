@@ -124,11 +124,18 @@ pub async fn verify(dir: &Path, name: &str) {
     assert_eq!(openssl(dir, &args).await.as_deref(), Ok("tls.crt: OK\n"), "{name}");
 }
 
+/// The same under the strict rules, which not every CA that is in use meets.
+pub async fn verify_strictly(dir: &Path, name: &str) {
+    verify(dir, name).await;
+    openssl(dir, "verify -x509_strict -no-CApath -no-CAstore -CAfile ca.crt tls.crt").await.unwrap();
+}
+
 /// A CA that is valid between these many days ago and ahead.
 pub fn ca(days_ago: i64, days_ahead: i64) -> Pair {
     let (mut params, now) = (rcgen::CertificateParams::default(), time::OffsetDateTime::now_utc());
     params.distinguished_name.push(rcgen::DnType::CommonName, format!("CA {:x}", fastrand::u32(..)));
     params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    params.key_usages = vec![rcgen::KeyUsagePurpose::KeyCertSign];
     (params.not_before, params.not_after) =
         (now - time::Duration::days(days_ago), now + time::Duration::days(days_ahead));
     let key = rcgen::KeyPair::generate().unwrap();

@@ -8,28 +8,14 @@ use axum::routing::post;
 use axum::{Json, Router};
 use quintet_tests::server::Server;
 use quintet_tests::{Object, Value, World, api, e2e, json, until, wait};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::{ClientHello, ResolvesServerCert};
-use rustls::sign::CertifiedKey;
 
+use crate::handshakes::FromFolder;
 use crate::support::*;
 
-const KINDS: [&str; 2] = ["ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"];
+pub const KINDS: [&str; 2] = ["ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"];
 
-#[derive(Debug)]
-struct FromFolder(PathBuf);
-
-impl ResolvesServerCert for FromFolder {
-    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let chain = CertificateDer::pem_file_iter(self.0.join("tls.crt")).ok()?.map(Result::unwrap).collect();
-        let key = PrivateKeyDer::from_pem_file(self.0.join("tls.key")).ok()?;
-        CertifiedKey::from_der(chain, key, &rustls::crypto::aws_lc_rs::default_provider()).ok().map(Arc::new)
-    }
-}
-
-/// Allows everything at `/allow` and nothing at `/deny`. Each call needs a full handshake.
-fn webhook(folder: PathBuf) -> Server {
+/// Allows everything at `/allow` and nothing at `/deny`, and converts at `/convert`. Each call needs a full handshake.
+pub fn webhook(folder: PathBuf) -> Server {
     let answer = |allowed: bool| {
         post(async move |Json(review): Json<Value>| {
             let response = json!({"uid": review["request"]["uid"], "allowed": allowed, "status": {"message": "heard"}});
@@ -37,15 +23,26 @@ fn webhook(folder: PathBuf) -> Server {
             ([("connection", "close")], Json(review))
         })
     };
+    let convert = post(async |Json(review): Json<Value>| {
+        let mut objects = review.items("/request/objects").to_vec();
+        objects.iter_mut().for_each(|object| object["apiVersion"] = review["request"]["desiredAPIVersion"].clone());
+        let response =
+            json!({"uid": review["request"]["uid"], "result": {"status": "Success"}, "convertedObjects": objects});
+        let review = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "response": response});
+        ([("connection", "close")], Json(review))
+    });
     let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let mut tls = builder.with_cert_resolver(Arc::new(FromFolder(folder)));
     tls.send_tls13_tickets = 0;
-    Server::https(Router::new().route("/allow", answer(true)).route("/deny", answer(false)), Arc::new(tls))
+    Server::https(
+        Router::new().route("/allow", answer(true)).route("/deny", answer(false)).route("/convert", convert),
+        Arc::new(tls),
+    )
 }
 
 /// Two webhooks that see only this test's labelled ConfigMaps.
-fn configuration(world: &World, kind: &str, url: &str) -> Value {
+pub fn configuration(world: &World, kind: &str, url: &str) -> Value {
     let webhooks = ["one.example.com", "two.example.com"].map(|name| {
         json!({
             "name": name, "clientConfig": {"url": url}, "admissionReviewVersions": ["v1"], "sideEffects": "None",
@@ -56,17 +53,18 @@ fn configuration(world: &World, kind: &str, url: &str) -> Value {
     json!({"kind": kind, "metadata": {"name": world.namespace}, "webhooks": webhooks})
 }
 
-/// Waits until a request passes the mutating webhooks and is refused by a validating one.
-async fn wait_heard(world: &World) {
+/// Whether a request passes the mutating webhooks and is refused by a validating one.
+pub async fn heard(world: &World) -> Result<(), String> {
     let metadata =
         json!({"namespace": world.namespace, "generateName": "probe-", "labels": {"probe": world.namespace}});
-    wait::poll("the webhook to be called", wait::PATIENCE, async || {
-        match world.api.try_create(&json!({"kind": "ConfigMap", "metadata": metadata})).await {
-            Err(refusal) if refusal.message.ends_with("denied the request: heard") => Ok(()),
-            other => Err(format!(": {other:?}")),
-        }
-    })
-    .await;
+    match world.api.try_create(&json!({"kind": "ConfigMap", "metadata": metadata})).await {
+        Err(refusal) if refusal.message.ends_with("denied the request: heard") => Ok(()),
+        other => Err(format!(": {other:?}")),
+    }
+}
+
+async fn wait_heard(world: &World) {
+    wait::poll("the webhook to be called", wait::PATIENCE, async || heard(world).await).await;
 }
 
 async fn wait_bundles(world: &World, bundle: &str) {

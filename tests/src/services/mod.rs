@@ -4,5 +4,6 @@ pub mod moto;
 pub mod nginx;
 pub mod npm;
 pub mod oauth2;
+pub mod postgres;
 pub mod relay;
 pub mod vault;

@@ -1,13 +1,50 @@
-//! What the CA Secret is to hold. One that holds anything is never overwritten.
+//! What the CA Secret is to hold. Only a CA that was made here is ever replaced, and it is then kept
+//! beside its successor. The write is a compare-and-swap, so one of any number of replicas makes it.
 
 use common::{Key, Problem};
 
 use super::View;
 use crate::ca::Ca;
-use crate::given::Given;
+use crate::cert::Time;
+use crate::given::{Given, Holding};
+use crate::pair::Pair;
+use crate::state::PREVIOUS;
+
+pub type Values = Vec<(&'static str, Vec<u8>)>;
+
+/// When a third of `lifetime` is left.
+pub fn renewal(own: &Pair, lifetime: i64) -> Time {
+    own.leaf.not_after - lifetime / 3
+}
+
+/// The values that are to take the place of what Secret `key` is `holding`, if any.
+pub fn successor(
+    (key, holding): (&Key, &Holding),
+    given: Option<&Given>,
+    lifetime: i64,
+    view: View<'_>,
+) -> Result<Option<Values>, Problem> {
+    let (ca, previous) = match holding {
+        Holding::Own(own) if renewal(own, lifetime) <= view.now => {
+            (Some(generate(key, view.now, lifetime)?), Some(own))
+        }
+        Holding::Own(_) | Holding::Supplied => return Ok(None),
+        Holding::Lost => {
+            (replacement(given, key, lifetime, view)?, given.and_then(|it| it.previous.as_ref()).map(Ca::pair))
+        }
+    };
+    let previous = previous.filter(|previous| !previous.leaf.has_expired(view.now)).into_iter().flat_map(Pair::files);
+    let previous = PREVIOUS.into_iter().zip(previous.map(|(_, content)| content));
+    Ok(ca.map(|ca| ca.pair().files().into_iter().chain(previous).collect()))
+}
+
+fn generate(key: &Key, now: Time, lifetime: i64) -> Result<Ca, Problem> {
+    let failed = || Problem::retry("InvalidCa", format!("cannot make a CA for Secret {key}; check the system's clock"));
+    Ca::generate(now, lifetime).ok_or_else(failed)
+}
 
 /// The CA for an absent CA Secret, if one is needed.
-pub fn replacement(given: Option<&Given>, key: &Key, view: View<'_>) -> Result<Option<Ca>, Problem> {
+fn replacement(given: Option<&Given>, key: &Key, lifetime: i64, view: View<'_>) -> Result<Option<Ca>, Problem> {
     let incumbent = view.stored.held().or(view.local);
     let usable = |given: &&Given| view.now < given.ca.not_after() && given.succeed(incumbent, view.now).is_some();
     if let Some(given) = given.filter(usable) {
@@ -24,8 +61,7 @@ pub fn replacement(given: Option<&Given>, key: &Key, view: View<'_>) -> Result<O
         );
         return Err(Problem::await_edit("CaMissing", message));
     }
-    let failed = || Problem::retry("InvalidCa", format!("cannot make a CA for Secret {key}; check the system's clock"));
-    Ca::generate(view.now).map(Some).ok_or_else(failed)
+    generate(key, view.now, lifetime).map(Some)
 }
 
 #[cfg(test)]
@@ -42,7 +78,7 @@ mod tests {
         held.notes.reign = knows_new.succeed(None, DAY);
         let choose = |given, now| {
             let view = View { key: &key, stored: &Stored::Absent, local: Some(&held), synced: None, now };
-            replacement(given, &key, view).map_err(|problem| problem.reason)
+            replacement(given, &key, LIFETIME, view).map_err(|problem| problem.reason)
         };
         assert!(choose(Some(&knows_new), DAY) == Ok(Some(new.clone())));
         assert!(choose(Some(&knows_old), DAY) == Err("CaMissing") && choose(None, DAY) == Err("CaMissing"));

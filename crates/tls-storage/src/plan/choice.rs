@@ -20,8 +20,8 @@ pub fn choose(mode: &Mode<'_>, view: View<'_>) -> Choice {
     if choice.problem.is_some() {
         return choice;
     }
-    let (key, time) = (view.key, crate::cert::show(leaf.not_after));
-    choice.because("Expired", format!("the certificate of Secret {key} expired at {time}; supply a new one"))
+    choice
+        .because("Expired", format!("the certificate of Secret {} cannot be renewed here; supply a new one", view.key))
 }
 
 fn by_mode(mode: &Mode<'_>, view: View<'_>) -> Choice {

@@ -5,6 +5,9 @@
 mod authority;
 mod choice;
 mod issue;
+mod life;
+#[cfg(test)]
+mod rotation;
 #[cfg(test)]
 mod simulation;
 mod steps;

@@ -75,7 +75,7 @@ impl Simulation<'_> {
 
     fn decide(&self, index: usize, stored: &Stored) -> Choice {
         let Replica { names, given, local, synced, .. } = &self.replicas[index];
-        let mode = Mode::Issue(Issuer { given: Some(given), names, lifetime: LIFETIME, max_names: 100 });
+        let mode = Mode::Issue(Issuer::of(given, names, 100));
         let key = &Key::new("shop", "web");
         choose(&mode, View { key, stored, local: local.as_ref(), synced: synced.as_deref(), now: self.now })
     }

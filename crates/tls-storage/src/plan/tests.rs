@@ -1,7 +1,10 @@
 //! Each rule of the decision, by example.
 
+mod life;
+
 use super::{choice::*, issue::*, *};
-use crate::ca::Ca;
+use crate::ca::{Ca, Profile};
+use crate::cert::Usage;
 use crate::fixtures::{DAY, LIFETIME, ca, leaf, names};
 use crate::given::Given;
 
@@ -22,8 +25,7 @@ fn given(ca: &Ca) -> Given {
 
 /// A replica with room for three names, whose folder holds what it last synced.
 fn issue(given: &Given, own: &str, stored: &Stored, local: Option<&Held>, now: Time) -> Choice {
-    let issuer = Issuer { given: Some(given), names: &names(own), lifetime: LIFETIME, max_names: 3 };
-    decide(&Mode::Issue(issuer), stored, local, local, now)
+    decide(&Mode::Issue(Issuer::of(given, &names(own), 3)), stored, local, local, now)
 }
 
 fn first(ca: &Ca, own: &str, now: Time) -> Held {
@@ -46,7 +48,7 @@ fn unsaved(plan: Choice, reason: Option<&str>) -> Held {
 fn a_mirror_takes_the_side_that_changed_and_else_the_better_one() {
     let (ca, now) = (ca(0), 10 * DAY);
     let [base, older, newer, twin] = [1, 2, 3, 3].map(|day| Held::from(leaf(&ca, "web", day * DAY)));
-    let expired = Held::from(ca.sign(&names("web"), 9 * DAY, HOUR).unwrap());
+    let expired = Held::from(ca.sign(&names("web"), &Profile::SERVER, 9 * DAY, HOUR).unwrap());
     // The Secret, the folder, the last sync, and whether the folder wins.
     let cases = [
         (&newer, &older, Some(&newer), true),
@@ -132,7 +134,7 @@ fn a_leaf_is_renewed_only_if_that_extends_it() {
     unsaved(issue(&given(&ca), "web", &valid(&last), None, ca.not_after()), Some("Expired"));
 
     let mut yearly = first(&ca, "web", 0);
-    yearly.pair = ca.sign(&names("web"), 0, 365 * DAY).unwrap();
+    yearly.pair = ca.sign(&names("web"), &Profile::SERVER, 0, 365 * DAY).unwrap();
     assert_eq!(issue(&given(&ca), "web", &valid(&yearly), None, 250 * DAY).next, Some(275 * DAY + 1));
 }
 
@@ -186,4 +188,34 @@ fn an_edit_is_undone_and_its_ca_gains_no_trust() {
     for edited in [swapped, widened] {
         assert!(saved(issue(&given(&ours), "web", &valid(&edited), Some(&held), DAY)) == held);
     }
+}
+
+#[test]
+fn a_refresh_makes_one_new_key_for_all_and_keeps_the_names() {
+    let (ca, own) = (given(&ca(0)), names("a"));
+    let ask = |text: &str, stored: &Held, local: &Held| {
+        let issuer = Issuer { refresh: Some(text.to_owned()), ..Issuer::of(&ca, &own, 3) };
+        decide(&Mode::Issue(issuer), &valid(stored), Some(local), Some(local), 0)
+    };
+    let old = first(&ca.ca, "a,b", 0);
+    let new = saved(ask("1", &old, &old));
+    assert!(new.pair.key != old.pair.key && new.pair.leaf.names == old.pair.leaf.names);
+    assert!(unsaved(ask("1", &new, &old), None) == new && saved(ask("2", &new, &new)).pair.key != new.pair.key);
+    assert!(unsaved(issue(&ca, "a", &valid(&new), Some(&old), 0), None) == new);
+}
+
+#[test]
+fn purposes_add_up_and_a_common_name_changes_at_most_once_an_hour() {
+    let (ca, own) = (given(&ca(0)), names("web"));
+    let as_client = |name: &str, stored: &Held, now| {
+        let profile = &Profile { usage: Usage { server: false, client: true }, common_name: Some(name.to_owned()) };
+        decide(&Mode::Issue(Issuer { profile, ..Issuer::of(&ca, &own, 3) }), &valid(stored), None, None, now)
+    };
+    let ann = saved(as_client("ann", &first(&ca.ca, "web", 0), 0));
+    assert_eq!(ann.pair.leaf.usage(), Some(Usage { server: true, client: true }));
+    assert!(unsaved(issue(&ca, "web", &valid(&ann), None, 0), None) == ann);
+    let bob = saved(as_client("bob", &ann, 0));
+    let alone = unsaved(as_client("ann", &bob, HOUR - 1), Some("OtherCommonName"));
+    let again = saved(as_client("ann", &bob, HOUR));
+    assert_eq!([bob, alone, again].map(|held| held.pair.leaf.common_name().unwrap()), ["bob", "ann", "ann"]);
 }

@@ -11,12 +11,26 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+{{- with .Values.trustConfigmap }}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ quote . }}]
+  verbs: [get, list, watch, create, patch]
+{{- end }}
 {{- end }}
 
 {{- define "tls-storage.webhookRules" }}
 {{- range .Values.injectCa }}
+{{- if eq (dir .) "crd" }}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+{{- else if eq (dir .) "apiservice" }}
+- apiGroups: [apiregistration.k8s.io]
+  resources: [apiservices]
+{{- else }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [{{ dir . }}webhookconfigurations]
+{{- end }}
   resourceNames: [{{ base . | quote }}]
   verbs: [get, list, watch, patch]
 {{- end }}

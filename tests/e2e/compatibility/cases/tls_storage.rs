@@ -46,6 +46,23 @@ async fn wait_bundle(stage: &Stage) {
     stage.api.wait(WEBHOOKS, "", &stage.namespace, is_current).await;
 }
 
+/// That CA lives for ten years, is due when a third is left, and has its successor trusted for 30 days.
+async fn its_own_ca_renews(stage: &Stage) {
+    let ca = async |name| stage.api.get("Secret", &stage.system, name).await.unwrap();
+    let (old, supplied) = (ca("own-ca").await.value("tls.crt").unwrap(), ca("supplied-ca").await);
+    stage.travel(SignedDuration::from_hours(7 * 365 * 24)).await;
+    let waiting = agreed(stage, "own", |now| now.value("ca.crt").as_ref() != Some(&old)).await;
+    let new = ca("own-ca").await.value("tls.crt").unwrap();
+    assert!(
+        waiting.value("tls.crt").unwrap().ends_with(&old) && waiting.value("ca.crt") == Some(format!("{old}{new}"))
+    );
+    wait_bundle(stage).await;
+    agreed(stage, "own", |now| now["metadata"]["annotations"]["quintet.dev/next-ca-signs-at"].is_string()).await;
+    stage.travel(SignedDuration::from_hours(31 * 24)).await;
+    agreed(stage, "follower", |now| now.value("tls.crt").unwrap().ends_with(&new)).await;
+    assert_eq!(ca("supplied-ca").await, supplied);
+}
+
 impl Case for Everything {
     const CONTROLLER: &str = "tls-storage";
     const KIND: Option<&str> = Some(WEBHOOKS);
@@ -119,6 +136,9 @@ impl Case for Everything {
         for (folder, old) in ISSUING.into_iter().zip(&old).chain([("follower", &old[0])]) {
             let renewed = agreed(stage, folder, |now| now.value("tls.key") != old.value("tls.key")).await;
             assert_eq!(renewed.value("ca.crt"), old.value("ca.crt"), "the CA of {folder}");
+        }
+        if !stage.runs_release() {
+            its_own_ca_renews(stage).await;
         }
     }
 }

@@ -20,6 +20,7 @@ const WEBHOOKS: &str = "ValidatingWebhookConfiguration";
 pub fn all() -> Vec<Scenario> {
     vec![
         Scenario::new(NAME, "issue and change of CA", |trial| Box::pin(issue_and_change_of_ca(trial))),
+        Scenario::new(NAME, "renewal of the CA", |trial| Box::pin(renewal_of_the_ca(trial))),
         Scenario::new(NAME, "takeover", |trial| Box::pin(takeover(trial))),
         Scenario::new(NAME, "mirror and deletion", |trial| Box::pin(mirror_and_deletion(trial))).one_replica(),
         Scenario::new(NAME, "deletion of both", |trial| Box::pin(deletion_of_both(trial))).memory_only(),
@@ -135,6 +136,31 @@ async fn issue_and_change_of_ca(trial: &Trial) -> Value {
     trusts(&format!("{}{first}", second.cert)).await;
     let secret = story.served(|secret| secret.value("tls.crt").unwrap().ends_with(&second.cert)).await;
     json!({"names": names(&secret), "the CA is the user's": is(&second)(&story.get(CA_SECRET).await)})
+}
+
+async fn renewal_of_the_ca(trial: &Trial) -> Value {
+    const SIGNS_AT: &str = "quintet.dev/next-ca-signs-at";
+    let (story, api, ns) = (Story::new(trial), &trial.api, &trial.system);
+    let release = trial.install(NAME, json!({"service": "web", "trustConfigmap": "web-trust"})).await;
+    // One year is under a third of the default, so this CA is due.
+    release.launch().await.arg("--once").arg("--ca-lifetime=1y").output().await.unwrap();
+    let first = story.get(CA_SECRET).await;
+    story.run(&release, |launch| launch).await;
+    let waiting = story.served(|secret| secret["metadata"]["annotations"][SIGNS_AT].is_string()).await;
+    let (renewed, bundle) = (story.get(CA_SECRET).await, api.get("ConfigMap", ns, "web-trust").await.unwrap());
+    let [old, new] = [&first, &renewed].map(|ca| ca.value("tls.crt").unwrap());
+    [&first, &renewed].into_iter().for_each(|ca| trial.planted.add(&ca.value("tls.key").unwrap()));
+    assert!(waiting.value("tls.crt").unwrap().ends_with(&old) && bundle.text("/data/ca.crt") == format!("{old}{new}"));
+
+    // Thirty days pass.
+    api.patch("Secret", ns, SECRET, &json!({"metadata": {"annotations": {SIGNS_AT: "2001-01-01T00:00:00Z"}}})).await;
+    let secret = story.served(|secret| secret.value("tls.crt").unwrap().ends_with(&new)).await;
+    json!({
+        "names": names(&secret),
+        "both CAs are trusted, and no other": secret.value("ca.crt") == Some(new + &old),
+        "the old CA is kept": renewed.value("previous.key") == first.value("tls.key"),
+        "there is one next CA": story.get(CA_SECRET).await.data() == renewed.data(),
+    })
 }
 
 async fn takeover(trial: &Trial) -> Value {

@@ -1,0 +1,117 @@
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::*;
+
+fn at(path: PathBuf) -> Folder {
+    Folder { path, key_mode: None }
+}
+
+fn install(folder: &Folder, text: &str, count: usize) -> Option<PathBuf> {
+    let files = FILES.map(|name| (name, text.as_bytes().to_vec()));
+    folder.install(&files[..count], text.as_bytes(), false).unwrap()
+}
+
+fn text(folder: &Folder, name: &str) -> String {
+    fs::read_to_string(folder.path.join(name)).unwrap()
+}
+
+#[test]
+fn a_reader_never_finds_a_key_older_than_the_certificate_that_it_just_read() {
+    let (dir, done) = (tempfile::tempdir().unwrap(), AtomicBool::new(false));
+    let folder = at(dir.path().into());
+    FILES.iter().for_each(|name| fs::write(dir.path().join(name), "00").unwrap());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            (1..20).for_each(|round| drop(install(&folder, &format!("{round:02}"), 3)));
+            done.store(true, Ordering::Relaxed);
+        });
+        while !done.load(Ordering::Relaxed) {
+            // A reader that is paused for two whole changes may miss a file, but never sees a mixture.
+            let seen: Vec<_> = folder.contents().into_iter().flatten().flatten().collect();
+            assert!(seen.is_sorted() && seen.iter().all(|content| content.len() == 2), "{seen:?}");
+        }
+    });
+    assert_eq!((text(&folder, KEY), folder.record().unwrap()), ("19".to_owned(), b"19".to_vec()));
+    assert_eq!(fs::metadata(dir.path().join(KEY)).unwrap().permissions().mode() & 0o777, 0o640);
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 7, "3 files, a link, 2 versions, 1 set aside");
+}
+
+#[test]
+fn whatever_else_stood_there_is_set_aside() {
+    let dir = tempfile::tempdir().unwrap();
+    let folder = at(dir.path().into());
+    assert_eq!(install(&folder, "first", 3), None);
+    fs::remove_file(dir.path().join(KEY)).unwrap();
+    fs::create_dir(dir.path().join(KEY)).unwrap();
+    assert!(folder.contents()[1].as_ref().unwrap_err().contains("not a regular file"));
+    let aside = install(&folder, "second", 2).unwrap();
+    assert!(aside.join(KEY).is_dir() && fs::read(aside.join("tls.crt")).unwrap() == b"first");
+    assert_eq!(text(&folder, KEY), "second");
+    assert!(!dir.path().join("ca.crt").is_symlink());
+}
+
+#[test]
+fn a_write_that_fails_half_way_changes_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let folder = at(dir.path().into());
+    install(&folder, "good", 3);
+    let files = [("tls.crt", b"new".to_vec()), ("no/such/place", Vec::new())];
+    assert!(folder.install(&files, b"new", false).is_err());
+    assert_eq!(FILES.map(|name| text(&folder, name)), ["good"; 3]);
+}
+
+#[test]
+fn a_file_that_was_changed_and_put_back_counts_as_changed() {
+    let dir = tempfile::tempdir().unwrap();
+    let paths = [dir.path().join(KEY)];
+    replace(dir.path(), KEY, b"same").unwrap();
+    // An open file keeps its inode from being used again.
+    let (_first, seen) = (File::open(&paths[0]).unwrap(), stamp(&paths));
+    assert_eq!(stamp(&paths), seen);
+    replace(dir.path(), KEY, b"same").unwrap();
+    assert_ne!(stamp(&paths), seen);
+}
+
+#[test]
+fn two_replicas_do_not_write_one_folder_at_once() {
+    let dir = tempfile::tempdir().unwrap();
+    let folder = at(dir.path().join("made/on/demand"));
+    let _held = folder.lock().unwrap();
+    assert_eq!(folder.lock().unwrap_err().kind(), io::ErrorKind::WouldBlock);
+}
+
+#[test]
+fn a_store_is_touched_only_if_it_is_asked_for_or_ours() {
+    let dir = tempfile::tempdir().unwrap();
+    let folder = Folder { path: dir.path().into(), key_mode: Some(0o600) };
+    fs::write(dir.path().join(KEYSTORE), "theirs").unwrap();
+    assert_eq!((install(&folder, "first", 3), text(&folder, KEYSTORE)), (None, "theirs".to_owned()));
+    let aside = folder.install(&[(KEY, b"key".to_vec()), (KEYSTORE, b"ours".to_vec())], b"", false).unwrap().unwrap();
+    assert_eq!(fs::read(aside.join(KEYSTORE)).unwrap(), b"theirs");
+    fs::set_permissions(dir.path().join(KEY), Permissions::from_mode(0o660)).unwrap();
+    folder.restore_key_mode().unwrap();
+    assert_eq!(PRIVATE.map(|name| fs::metadata(dir.path().join(name)).unwrap().mode() & 0o777), [0o600; 2]);
+    install(&folder, "last", 3);
+    assert!(!dir.path().join(KEYSTORE).is_symlink());
+}
+
+#[test]
+fn the_same_values_are_copied_once() {
+    let dir = tempfile::tempdir().unwrap();
+    let [one, again, other] =
+        [b"1", b"1", b"2"].map(|key| at(dir.path().into()).copy_aside(&[(KEY, key.to_vec())]).unwrap());
+    assert!(one == again && one != other && fs::read(one.join(KEY)).unwrap() == b"1");
+}
+
+#[test]
+fn links_are_hidden_only_in_someone_elses_sticky_open_folder() {
+    let dir = tempfile::tempdir().unwrap();
+    let owner = fs::metadata(dir.path()).unwrap().uid();
+    let cases =
+        [(0o1777, owner + 1, 0o640), (0o1777, owner, 0o640), (0o777, owner + 1, 0o640), (0o1777, owner + 1, 0o600)];
+    let hides = cases.map(|(mode, user, key_mode)| {
+        fs::set_permissions(dir.path(), Permissions::from_mode(mode)).unwrap();
+        Folder { path: dir.path().into(), key_mode: Some(key_mode) }.hides_links_of(user)
+    });
+    assert_eq!(hides, [true, false, false, false]);
+}
