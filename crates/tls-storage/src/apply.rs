@@ -50,7 +50,7 @@ pub async fn apply(
         tracing::debug!(object = %observed.key, "{step}");
         match step {
             Step::SaveCa(wanted, secret) => {
-                if writer.write(Wanted::clone(wanted), *secret).await?.is_some() {
+                if writer.write(wanted, *secret).await?.is_some() {
                     tracing::info!(secret = %wanted.key, "saved the CA");
                     return Err(Problem::stale(format_args!("Secret {}", wanted.key)));
                 }
@@ -69,9 +69,8 @@ pub async fn apply(
 }
 
 impl Writer<'_> {
-    async fn write(&mut self, mut wanted: Wanted, read: Option<&Secret>) -> Result<Option<Box<Secret>>, Problem> {
-        wanted.labels.clone_from(&self.observed.settings.labels);
-        let written = self.memory.in_time(self.memory.outputs.ensure(&self.context.process().client, &wanted, read));
+    async fn write(&mut self, wanted: &Wanted, read: Option<&Secret>) -> Result<Option<Box<Secret>>, Problem> {
+        let written = self.memory.in_time(self.memory.outputs.ensure(&self.context.process().client, wanted, read));
         Ok(if let Some(Written::Saved(secret)) = self.problems.note(written.await)? { Some(secret) } else { None })
     }
 
@@ -100,10 +99,11 @@ impl Writer<'_> {
             self.applied.copy = Some(copy);
         }
         let mut wanted = state::serving(key, held, secret.as_ref());
+        wanted.labels.clone_from(&self.observed.settings.labels);
         if damage.is_some() && stored.held().is_some() {
             wanted.remove.keys.insert(crate::pair::CA.to_owned());
         }
-        let Some(secret) = self.write(wanted, secret.as_ref()).await? else { return Ok(()) };
+        let Some(secret) = self.write(&wanted, secret.as_ref()).await? else { return Ok(()) };
         let leaf = &held.pair.leaf;
         let (names, not_after) = (leaf.names.len(), cert::show(leaf.not_after));
         tracing::debug!(secret = %key, names, not_after, fingerprint = leaf.fingerprint, "saved the certificate");

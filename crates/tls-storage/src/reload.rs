@@ -81,11 +81,13 @@ impl Reload {
             }
             Self::Post { url, addresses } => {
                 let about = |cause: String| format!("POST to --reload-url: {cause}; check the URL and the server");
-                let stream = TcpStream::connect(&addresses[..]).await;
-                let stream = stream.map_err(|error| Failure::NotStarted(about(error.to_string())))?;
-                let reply = tokio::time::timeout(DEADLINE, post(stream, url)).await;
-                let reply = reply.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
-                reply.map_err(|error| Failure::Failed(about(error.to_string())))?;
+                let exchange = async {
+                    let stream = TcpStream::connect(&addresses[..]).await;
+                    let stream = stream.map_err(|error| Failure::NotStarted(about(error.to_string())))?;
+                    post(stream, url).await.map_err(|error| Failure::Failed(about(error.to_string())))
+                };
+                let late = |_| Failure::Failed(about(format!("no reply within {DEADLINE:?}")));
+                tokio::time::timeout(DEADLINE, exchange).await.map_err(late)??;
                 tracing::info!("asked the server to reload");
             }
         }

@@ -115,3 +115,22 @@ impl fmt::Debug for Resolver {
         f.debug_struct("Resolver").field("secret", &self.context.settings().flags.secret).finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::context::Served;
+    use crate::fixtures;
+
+    #[tokio::test]
+    async fn a_client_shows_the_current_certificate_once_there_is_one() {
+        let (process, settings) = (Process::new("test", Some("shop".into())).await, Config::new("web", "/tls").check());
+        let resolver =
+            Resolver { context: Context::new(process, settings.unwrap()).into(), _running: oneshot::channel().0 };
+        assert!(!resolver.has_certs());
+        let pair = fixtures::leaf(&fixtures::ca(0), "web", 0);
+        resolver.context.serve(Served { key: pair.for_rustls().into(), trust: String::new() }, true);
+        assert!(resolver.has_certs());
+        assert_eq!(ResolvesClientCert::resolve(&resolver, &[], &[]).unwrap().cert[0], pair.leaf.der);
+    }
+}

@@ -18,12 +18,14 @@ use crate::reload::Reload;
 const DAY: i64 = 24 * 3600;
 const CENTURY: i64 = 36_600 * DAY;
 
+pub type Labels = BTreeMap<String, String>;
+
 pub struct Settings {
     pub flags: Flags,
     pub issuing: Option<Issuing>,
     pub targets: BTreeSet<Target>,
     pub reload: Option<Reload>,
-    pub labels: BTreeMap<String, String>,
+    pub labels: Labels,
 }
 
 pub enum Origin {
@@ -56,7 +58,7 @@ impl Settings {
                 .insert(Target { kind: Kind::ConfigMap, name: key::name(name).map_err(about("--trust-configmap"))? });
         }
         let labels = flags.secret_label.iter().map(|text| common::args::label(text).map_err(about("--secret-label")));
-        let labels = labels.collect::<Result<BTreeMap<_, _>, _>>()?;
+        let labels = labels.collect::<Result<Labels, _>>()?;
         refuse(flags.read_only && !labels.is_empty(), "--read-only writes no Secret to label; drop --secret-label")?;
         Ok(Self { targets, labels, reload: reload(&flags)?, issuing: issuing(&flags)?, flags })
     }

@@ -50,6 +50,11 @@ fn its_secrets_get_labels_a_clone_is_a_strangers_and_a_finalizer_is_named() {
             assert_eq!(labelled.data(), secret.data());
         }
 
+        let sharing = json!({"caSecret": CA_SECRET, "secretLabels": {"team": "billing", "tier": "one"}});
+        world.replica(&world.try_install("tls-storage", "billing", sharing, &[]).await.unwrap()).await;
+        let shared = api.wait("Secret", ns, CA_SECRET, |it| it["metadata"]["labels"]["tier"] == "one").await;
+        assert_eq!(shared["metadata"]["labels"]["team"], "shop", "those who share a CA do not fight over a label");
+
         // The clone of the certificate is adopted. That of the CA counts as supplied, so it is not renewed.
         for (secret, name) in before.iter().zip(["copy-tls", "copy-ca"]) {
             let mut clone = api::backed_up(secret.clone());

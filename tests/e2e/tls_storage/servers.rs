@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use quintet_tests::daemon::{self, Daemon, Signal, scratch};
+use quintet_tests::server::Server;
 use quintet_tests::services::postgres::Postgres;
 use quintet_tests::world::block_on;
 use quintet_tests::{Launch, eventually, tools, until};
@@ -56,6 +57,12 @@ fn java_does_mutual_tls_from_the_stores_and_is_reloaded_by_a_post() {
         let launch = offline(&files, &tls).arg(format!("--pkcs12-password-file={}", password.display()));
         assert!(launch.output().await.unwrap_err().contains("password does not exist"));
         put(&files, "password", "correct horse\r\n");
+        let wrong = axum::Router::new().route("/reload", axum::routing::get(async || ""));
+        let (wrong, elsewhere) = (Server::http(wrong), files.join("elsewhere"));
+        let refused = offline(&files, &elsewhere).arg(format!("--reload-url={}/reload", wrong.url));
+        let refused = Daemon::spawn(&mut keep_running(refused), &files.join("refused.log"));
+        refused.wait_until("a refusal to be reported", async || refused.log().contains("it answered 405")).await;
+        refused.kill();
         let launch = launch.arg(format!("--reload-url=http://localhost:{admin}/reload"));
         launch.output().await.unwrap();
         let as_client = offline(&files, &client).arg("--usage=client").arg("--common-name=billing");

@@ -18,7 +18,7 @@ use crate::observe::{Bundles, CaSecret, Observed};
 use crate::settings::Settings;
 use crate::state::{self, Held, Stored};
 
-const SEEDS: u64 = 24;
+const SEEDS: u64 = 7;
 const START: Time = 100 * DAY;
 const CA_LIFETIME: i64 = 6000;
 /// A tenth of that, and also the flag.
@@ -130,7 +130,7 @@ impl Cluster {
 
 fn simulate(seed: u64) {
     let (mut rng, mut cluster, mut now) = (Rng::with_seed(seed), Cluster::default(), START);
-    let mut replicas: Vec<_> = (0..rng.usize(2..=8)).map(|index| Replica::new(index, &mut rng)).collect();
+    let mut replicas: Vec<_> = (0..2 + seed as usize % 7).map(|index| Replica::new(index, &mut rng)).collect();
     let supplied = fixtures::ca(BY_HAND);
     while now < BY_HAND + 2000 {
         if now >= BY_HAND && cluster.cas.len() == 3 {

@@ -15,7 +15,7 @@ use crate::cert::{self, Cert, Time, show};
 use crate::given::Holding;
 use crate::observe::{Bundles, CaSecret, Observed};
 use crate::pair::{FILES, Pair};
-use crate::settings::Issuing;
+use crate::settings::{Issuing, Labels};
 use crate::state::{self, Held, Stored};
 
 /// A surplus CA stays in a bundle for this many seconds, because it may be the next CA, which another
@@ -72,7 +72,7 @@ pub fn plan<'a>(observed: &'a Observed<'_>, now: Time) -> Plan<'a> {
     plan.times.extend(choice.next);
     if let Some(held) = choice.serve {
         let is_writable = !settings.flags.read_only && !held.notes.is_static && stored.held() == Some(&held);
-        let save = choice.save || is_writable && secret.as_ref().is_some_and(|it| lacks_labels(it, observed));
+        let save = choice.save || is_writable && secret.as_ref().is_some_and(|it| lacks_labels(it, &settings.labels));
         let warning = shortened(&held, observed);
         plan.bring_in(held, save, observed, now);
         plan.problems.extend(warning);
@@ -91,9 +91,16 @@ fn is_trusted(observed: &Observed<'_>) -> bool {
     has_it(&stored.pair.trust) && targets.all(|it| it.as_ref().is_ok_and(|it| it.each.iter().flatten().all(has_it)))
 }
 
-fn lacks_labels(secret: &Secret, observed: &Observed<'_>) -> bool {
+fn lacks_labels(secret: &Secret, wanted: &Labels) -> bool {
     let has = |(name, value)| secret.metadata.labels.as_ref().and_then(|labels| labels.get(name)) == Some(value);
-    state::own_mark(secret).is_some() && !observed.settings.labels.iter().all(has)
+    state::own_mark(secret).is_some() && !wanted.iter().all(has)
+}
+
+/// Installations with other labels may share a CA Secret, so there a label is only ever added.
+fn ca_labels(secret: Option<&Secret>, own: &Labels) -> Labels {
+    let written = secret.and_then(state::own_mark).into_iter().flat_map(|mark| mark.parts.labels);
+    let present = |name: String| Some((name.clone(), secret?.metadata.labels.as_ref()?.get(&name)?.clone()));
+    own.clone().into_iter().chain(written.filter_map(present)).collect()
 }
 
 /// The warning that a CA which nobody here renews ends with the leaf.
@@ -125,8 +132,9 @@ impl<'a> Plan<'a> {
         if let Holding::Own(own) = holding {
             self.times.extend(Some(authority::renewal(own, issuing.ca_lifetime)).filter(|time| view.now < *time));
         }
+        let labels = ca_labels(secret, &observed.settings.labels);
         let relabelled = || {
-            let secret = secret.filter(|secret| lacks_labels(secret, observed))?;
+            let secret = secret.filter(|secret| lacks_labels(secret, &labels))?;
             let value = |name: String| secret::value(secret, &name).map(|value| (name, value.to_vec()));
             let values = state::own_mark(secret)?.parts.keys.into_iter().filter_map(value).collect();
             Some(state::holding(key, values, Some(secret)))
@@ -134,7 +142,7 @@ impl<'a> Plan<'a> {
         match authority::successor((key, holding), observed.given.as_ref(), issuing.ca_lifetime, view) {
             Ok(values) => {
                 let wanted = values.map(|values| state::holding(key, values, secret)).or_else(relabelled);
-                self.steps.extend(wanted.map(|wanted| Step::SaveCa(Box::new(wanted), secret)));
+                self.steps.extend(wanted.map(|wanted| Step::SaveCa(Box::new(Wanted { labels, ..wanted }), secret)));
             }
             Err(problem) => self.problems.push(problem),
         }
