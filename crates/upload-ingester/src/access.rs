@@ -16,8 +16,8 @@ pub struct Access<'a> {
     pub client: kube::Client,
     /// Where the client calls with a tenant's kubeconfig.
     pub server: Option<Endpoint>,
-    /// The ServiceAccount whose permissions are the limit.
-    pub identity: Option<String>,
+    /// The ServiceAccounts whose permissions are the limit, if there is one.
+    pub identities: Vec<String>,
 }
 
 impl Access<'_> {
@@ -29,12 +29,14 @@ impl Access<'_> {
     /// Fails unless the tenant may use `verb` on this object. No answer is remembered, so a revoked
     /// grant stops the very next request.
     pub async fn allow(&self, verb: &str, resource: &str, key: &Key) -> Result<(), Problem> {
-        let Some(identity) = &self.identity else { return Ok(()) };
-        // remote-secret asked for `update`, and either verb can make any change.
-        if self.review(identity, verb, resource, key).await?
-            || verb == "update" && self.review(identity, "patch", resource, key).await?
-        {
-            return Ok(());
+        let Some(identity) = self.identities.last() else { return Ok(()) };
+        for identity in &self.identities {
+            // remote-secret asked for `update`, and either verb can make any change.
+            if self.review(identity, verb, resource, key).await?
+                || verb == "update" && self.review(identity, "patch", resource, key).await?
+            {
+                return Ok(());
+            }
         }
         let message = format!(
             "ServiceAccount {}/{identity} may not {verb} {resource} in namespace {}; grant that with a RoleBinding there",

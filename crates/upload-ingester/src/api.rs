@@ -1,4 +1,4 @@
-//! The `RemoteSecret` resource, as remote-secret defined it, plus the receipt `status.lastUpload`.
+//! The `RemoteSecret` resource, as remote-secret defined it, plus a receipt and a history in its status.
 //!
 //! Go clients send empty strings and empty objects for what is not set, so those mean "absent".
 
@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::history::Revision;
 use crate::names;
 
 /// The most keys that one RemoteSecret holds.
@@ -20,6 +21,9 @@ pub const MAX_TARGETS: usize = 500;
 pub const MAX_LINKS: usize = 50;
 /// Kubernetes would turn a Secret of these types into an identity.
 pub const REFUSED_TYPES: [&str; 2] = ["kubernetes.io/service-account-token", "bootstrap.kubernetes.io/token"];
+
+/// The condition that is false while a rejected upload waits, unless a later one has passed it.
+pub const UPLOADS_ACCEPTED: &str = "UploadsAccepted";
 
 /// Labels or annotations.
 pub type Strings = BTreeMap<String, String>;
@@ -132,7 +136,7 @@ pub struct Target {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
-    /// `Ready`, `DataObtained` and `Deployed`.
+    /// `Ready`, `DataObtained`, `Deployed` and `UploadsAccepted`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// Every place that holds a Secret, is about to, or has yet to be cleaned up.
@@ -144,6 +148,9 @@ pub struct Status {
     /// The last upload that was stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_upload: Option<Receipt>,
+    /// The last ten changes of the data, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Revision>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -182,6 +189,9 @@ pub struct TargetStatus {
     pub expected_secret: Option<Template>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub service_account_names: Vec<String>,
+    /// The ServiceAccount by whose grant it was delivered. Clean-up may still use that grant when the account is gone.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub granted_to: String,
     /// What is wrong, and how to fix it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub error: String,
@@ -208,6 +218,29 @@ impl RemoteSecret {
     pub fn lacks_names(&self) -> bool {
         let named = self.status.iter().flat_map(|status| &status.targets).filter_map(TargetStatus::name);
         self.spec.secret.name.is_empty() && (!self.is_settled() || named.count() < self.spec.targets.len())
+    }
+}
+
+impl Status {
+    /// The latest revision that it records, or 0.
+    pub fn revision(&self) -> u64 {
+        self.history.first().map_or(0, |entry| entry.revision)
+    }
+
+    /// Whether data was stored. remote-secret writes `secret: {}` before there is any.
+    pub fn had_data(&self) -> bool {
+        self.last_upload.is_some() || self.revision() > 0 || self.secret.as_ref().is_some_and(|it| !it.keys.is_empty())
+    }
+
+    /// Whether writing `new` would leave it as it is. The CRD of release 0.1.0 drops some fields, which shows in a
+    /// status that has a later condition and yet no history.
+    pub fn stands_for(&self, new: &Self) -> bool {
+        let released = |status: &Self| {
+            let targets = status.targets.iter().map(|it| TargetStatus { granted_to: String::new(), ..it.clone() });
+            Self { targets: targets.collect(), history: Vec::new(), ..status.clone() }
+        };
+        let is_pruned = self.history.is_empty() && self.conditions.iter().any(|it| it.type_ == UPLOADS_ACCEPTED);
+        self == new || is_pruned && released(self) == released(new)
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use clap::{Parser, Subcommand};
 use common::args::{EndpointArgs, LeaseArgs, OutboundArgs, ScopeArgs, SharedArgs};
 
+use crate::commands;
 use crate::store::StoreArgs;
 
 /// Moves uploaded Secrets into a secret store, and delivers them where a RemoteSecret says
@@ -21,6 +22,10 @@ pub struct Args {
     /// Delete an upload that has been invalid for this long [default: never]
     #[arg(long, value_name = "DURATION", value_parser = at_least_a_second)]
     pub delete_rejected_after: Option<Duration>,
+
+    /// Take an upload's quintet.dev/uploaded-by for true, since the chart's admission policy checks it
+    #[arg(long)]
+    pub uploader_policy: bool,
 
     #[command(flatten)]
     pub shared: SharedArgs,
@@ -45,6 +50,8 @@ pub struct Args {
 pub enum Command {
     /// Print the CustomResourceDefinition
     Crd,
+    #[command(flatten)]
+    Tenant(Box<commands::Command>),
 }
 
 fn at_least_a_second(text: &str) -> Result<Duration, String> {

@@ -5,9 +5,23 @@ use std::fmt::Display;
 use common::log::AUDIT;
 use common::{Key, Problem};
 
+use crate::history::Revision;
+
 /// Records that `action` was done to `subject` for the RemoteSecret `owner`.
 pub fn done<'a>(owner: &Key, action: &str, subject: impl Display, keys: impl IntoIterator<Item = &'a String>) {
     tracing::info!(target: AUDIT, object = %owner, action, %subject, keys = join(keys), "done");
+}
+
+/// Records a new revision, whose data has `keys`.
+pub fn revised(owner: &Key, action: &str, entry: &Revision, keys: &[String]) {
+    let Revision { revision, upload, by, claimed, restores, .. } = entry;
+    let subject =
+        if upload.is_empty() { "the stored data".to_owned() } else { format!("upload {}/{upload}", owner.namespace) };
+    let [keys, added, changed, removed] = [keys, &entry.added, &entry.changed, &entry.removed].map(join);
+    tracing::info!(
+        target: AUDIT, object = %owner, action, subject, keys, revision, by, claimed, restores, added, changed, removed,
+        "{entry}"
+    );
 }
 
 /// Records that it failed.

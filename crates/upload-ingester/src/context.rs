@@ -20,6 +20,8 @@ use crate::upload::Pending;
 pub struct Context {
     process: Process,
     store: Box<dyn Store>,
+    /// That of `--migrate-from`.
+    old_store: Option<Box<dyn Store>>,
     rules: Rules,
     /// Only to follow `--ca-bundle`, if that is given.
     trust: Option<Http>,
@@ -55,14 +57,19 @@ impl Role {
 
 impl Context {
     pub async fn new(process: Process, args: &Args) -> anyhow::Result<Self> {
+        let open = |kind| store::open(kind, &process, &args.store, &args.outbound);
         Ok(Self {
-            store: store::open(&process, &args.store, &args.outbound)?,
+            store: open(args.store.store)?,
+            old_store: args.store.migrate_from.map(open).transpose()?,
             rules: Rules {
                 own_namespace: process.namespace.to_string(),
                 watched: args.scope.watch_namespace.clone(),
                 local_server: kube::Config::infer().await.ok().and_then(|it| it.cluster_url.to_string().parse().ok()),
                 allowed: args.endpoints.allow_endpoint.clone(),
                 resync: args.resync,
+                keep_revisions: args.store.keep_revisions,
+                purge_on_delete: args.store.purge_on_delete,
+                uploader_policy: args.uploader_policy,
                 delete_rejected_after: args.delete_rejected_after,
             },
             trust: args.outbound.ca_bundle.as_ref().map(|_| Http::new(&process, &args.outbound)).transpose()?,
@@ -70,7 +77,7 @@ impl Context {
             mirrors: Mirrors::default(),
             reads: Reads::new(Queue::by_tenant(|job: &Key| job.namespace.clone())),
             reporter: Reporter::new(&process),
-            memory: Memory::new(&process.metrics),
+            memory: Memory::new(&process.metrics, args.store.migrate_from.is_some()),
             process,
         })
     }
@@ -81,6 +88,10 @@ impl Context {
 
     pub fn store(&self) -> &dyn Store {
         &*self.store
+    }
+
+    pub fn old_store(&self) -> Option<&dyn Store> {
+        self.old_store.as_deref()
     }
 
     pub fn rules(&self) -> &Rules {

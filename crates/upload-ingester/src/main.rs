@@ -8,7 +8,10 @@ mod api;
 mod apply;
 mod args;
 mod audit;
+mod commands;
 mod context;
+mod failure;
+mod history;
 mod kubeconfig;
 mod memory;
 mod names;
@@ -30,12 +33,13 @@ use args::{Args, Command};
 use context::Context;
 
 fn main() -> anyhow::Result<ExitCode> {
-    let args: Args = common::args::parse();
-    if let Some(Command::Crd) = args.command {
-        print!("{}", common::yaml::to_string(&api::crd()?)?);
-        return Ok(ExitCode::SUCCESS);
+    let mut args: Args = common::args::parse();
+    match args.command.take() {
+        Some(Command::Crd) => print!("{}", common::yaml::to_string(&api::crd()?)?),
+        Some(Command::Tenant(command)) => commands::run(*command, args.shared.namespace)?,
+        None => return Ok(common::process::run("upload-ingester", &args.shared, async |it| run(it, &args).await)),
     }
-    Ok(common::process::run("upload-ingester", &args.shared, async |process| run(process, &args).await))
+    Ok(ExitCode::SUCCESS)
 }
 
 async fn run(process: Process, args: &Args) -> anyhow::Result<()> {
@@ -43,7 +47,9 @@ async fn run(process: Process, args: &Args) -> anyhow::Result<()> {
     let term = async || {
         context.memory().begin_term();
         watches::wake_all(context, None);
-        futures::join!(observe::events(context), context.store().maintain()).0
+        let old_store = futures::future::OptionFuture::from(context.old_store().map(|store| store.maintain()));
+        futures::join!(observe::events(context), context.store().maintain(), old_store, report::count_unmoved(context))
+            .0
     };
     let (records, pass) = ((context.reads(), context.reporter()), async |job| reconcile::reconcile(context, job).await);
     match common::operate(records, Some(&args.lease), watches::follow(context), term, pass).await {}

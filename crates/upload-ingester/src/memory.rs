@@ -1,6 +1,6 @@
 //! What a restart forgets: the failures of uploads, recent repairs, and the controller's own metrics.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -23,6 +23,9 @@ pub struct Memory {
     pub waiting: Gauge,
     pub rejections: Family<[(&'static str, &'static str); 2], Counter>,
     uploads: Mutex<Uploads>,
+    /// The RemoteSecrets that need nothing more from the old store, and how many others there are.
+    moved: Mutex<HashSet<Key>>,
+    pub unmoved: Gauge,
 }
 
 /// Only the leader writes the Events of uploads. So after one list it knows them all, and an upload
@@ -45,15 +48,28 @@ pub struct Failing {
 }
 
 impl Memory {
-    pub fn new(metrics: &Metrics) -> Self {
+    pub fn new(metrics: &Metrics, is_migrating: bool) -> Self {
         let memory = Self::default();
         metrics.register("uploads_waiting", "Uploads that are still in their namespaces", memory.waiting.clone());
         metrics.register("upload_rejections", "Uploads that failed, by cause", memory.rejections.clone());
+        if is_migrating {
+            // Zero is a promise, which only a leader that has looked can make.
+            memory.unmoved.set(1);
+            metrics.register(
+                "migration_remaining",
+                "RemoteSecrets that may need the old store",
+                memory.unmoved.clone(),
+            );
+        }
         memory
     }
 
     pub fn outputs(&self) -> Outputs {
         lock(&self.outputs).clone()
+    }
+
+    pub fn moved(&self) -> MutexGuard<'_, HashSet<Key>> {
+        lock(&self.moved)
     }
 
     pub fn uploads(&self) -> MutexGuard<'_, Uploads> {
@@ -63,6 +79,7 @@ impl Memory {
     /// Starts afresh, since another leader may have been at work.
     pub fn begin_term(&self) {
         *lock(&self.outputs) = Outputs::default();
+        self.moved().clear();
         *self.uploads() = Uploads::default();
     }
 }

@@ -15,6 +15,16 @@ pub const TARGET_NAMESPACE: &str = "appstudio.redhat.com/remotesecret-target-nam
 pub const PARTIAL_UPDATE: &str = "appstudio.redhat.com/remotesecret-partial-update";
 /// On a partial upload: the keys to remove.
 pub const DELETED_KEYS: &str = "appstudio.redhat.com/remotesecret-deleted-keys";
+/// How all of those start.
+pub const UPLOAD_PREFIX: &str = "appstudio.redhat.com/remotesecret-";
+/// On an upload without data: the revision to make current again.
+pub const RESTORE: &str = "quintet.dev/restore-revision";
+/// On an upload: who made it.
+pub const UPLOADED_BY: &str = "quintet.dev/uploaded-by";
+/// On the Event of an upload that is itself at fault.
+pub const REJECTED: &str = "quintet.dev/rejected";
+/// On a delivered Secret, and in the kubernetes store: the number of its data.
+pub const REVISION: &str = "quintet.dev/revision";
 /// On an upload that a later one has passed: a salt, a slash, and a digest of what it then asked for.
 pub const SUPERSEDED: &str = "quintet.dev/superseded";
 
@@ -41,6 +51,15 @@ pub const RETAINED: &str = "quintet.dev/retained";
 pub const UPLOAD_FAILED: &str = "cannot process upload secret";
 /// The owner's kind in the mark of what is delivered.
 pub const KIND: &str = "RemoteSecret";
+
+/// What [`is_key`] accepts.
+pub const KEY_RULE: &str = "up to 253 letters, digits, '-', '_' and '.'";
+
+/// Whether a Secret can hold a key of this name.
+pub fn is_key(name: &str) -> bool {
+    let allowed = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    allowed && (1..=253).contains(&name.len()) && name != "." && !name.starts_with("..")
+}
 
 /// The value of a label.
 pub fn label<'a>(metadata: &'a ObjectMeta, name: &str) -> Option<&'a str> {

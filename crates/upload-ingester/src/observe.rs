@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use common::{Key, Problem, list, retry, secret, watch};
+use common::{Key, Problem, list, retry, secret};
 use k8s_openapi::api::core::v1::{Event, Secret, ServiceAccount};
 use kube::api::{Api, ListParams};
 
@@ -11,6 +11,7 @@ use crate::api::RemoteSecret;
 use crate::context::{Context, Role};
 use crate::observed::Observed;
 use crate::route::{Barrier, Route};
+use crate::store::Stored;
 use crate::upload::{Pending, Upload};
 use crate::{kubeconfig, names};
 
@@ -50,6 +51,8 @@ pub async fn observe(context: &Context, observed: &mut Observed<'_>) -> Result<(
         None => (observed.has_vanished, observed.resource) = (vanished.is_some(), vanished),
         Some(_) => context.endings().settled(key),
     }
+    observed.history = observed.status().history;
+    observed.identities = context.mirrors().identities.select(Some(&key.namespace), |key, _| Some(key.name.clone()));
     if observed.resource.as_ref().is_none_or(RemoteSecret::lacks_names) {
         let is_own = |role: &Role| matches!(role, Role::Delivered(owner) if owner == key);
         observed.marked = context.mirrors().secrets.select(None, |secret, role| is_own(role).then(|| secret.clone()));
@@ -65,8 +68,29 @@ pub fn take(context: &Context, observed: &mut Observed<'_>, resource: RemoteSecr
     observed.resource = Some(resource);
 }
 
-pub async fn stored(context: &Context, observed: &mut Observed<'_>) {
-    observed.stored = Some(context.store().read(observed.key).await);
+/// Reads the data, and the replaced revisions that it takes to plan with it.
+pub async fn stored(context: &Context, observed: &mut Observed<'_>, restore: Option<u64>) {
+    let (store, key, known) = (context.store(), observed.key, observed.status().revision());
+    (observed.stored, observed.last_known, observed.restored) = (None, None, None);
+    let read = async {
+        let stored = store.read(key, known).await?;
+        if (1..stored.revision).contains(&known) {
+            observed.last_known = store.read_replaced(key, &stored, known).await?;
+        }
+        observed.restored = match restore {
+            Some(revision) if revision == stored.revision => stored.data.clone(),
+            Some(revision) if revision <= known => store.read_replaced(key, &stored, revision).await?.map(Into::into),
+            _ => None,
+        };
+        Ok(stored)
+    };
+    observed.stored = Some(read.await);
+}
+
+/// Reads the data in the store of `--migrate-from`.
+pub async fn old_stored(context: &Context, observed: &Observed<'_>) -> Result<Stored, Problem> {
+    let Some(store) = context.old_store() else { return Ok(Stored::default()) };
+    store.read(observed.key, observed.status().revision()).await
 }
 
 /// Reads the very version that the watch showed, or `None` if it no longer waits.
@@ -97,20 +121,29 @@ pub async fn events(context: &Context) -> Infallible {
     std::future::pending().await
 }
 
-/// The way into a site, with the identity or the kubeconfig that its route calls for.
-pub async fn access<'a>(context: &'a Context, owner: &'a Key, route: &Route) -> Result<Access<'a>, Problem> {
-    let own = Access { context, owner, client: context.process().client.clone(), server: None, identity: None };
-    match route {
+/// The way into a site, with the identity or the kubeconfig that its route calls for. A clean-up may also
+/// use the grant of the ServiceAccount that `delivered`.
+pub async fn access<'a>(
+    context: &'a Context,
+    observed: &'a Observed<'_>,
+    route: &Result<Route, Problem>,
+    delivered: Option<&String>,
+) -> Result<Access<'a>, Problem> {
+    let owner = observed.key;
+    let own = Access { context, owner, client: context.process().client.clone(), server: None, identities: Vec::new() };
+    match route.as_ref().map_err(Problem::clone)? {
         Route::Home => Ok(own),
-        Route::Granted => match &context.mirrors().identities.in_namespace(&owner.namespace)[..] {
-            [(account, _)] => Ok(Access { identity: Some(account.name.clone()), ..own }),
-            found => {
-                let (home, count, label) = (&owner.namespace, found.len(), names::AUTH_ACCOUNT);
+        Route::Granted => {
+            let mut identities: Vec<_> = delivered.into_iter().chain(observed.identity()).cloned().collect();
+            identities.dedup();
+            if identities.is_empty() {
+                let (home, count, label) = (&owner.namespace, observed.identities.len(), names::AUTH_ACCOUNT);
                 let message =
                     format!("namespace {home} has {count} ServiceAccounts labelled {label}; label exactly one");
-                Err(Barrier::NoGrant.problem(message))
+                return Err(Barrier::NoGrant.problem(message));
             }
-        },
+            Ok(Access { identities, ..own })
+        }
         Route::Credentials { server, secret } => {
             let key = Key::new(&owner.namespace, secret);
             let unusable = |cause: &str| Barrier::NoCredentials.problem(format!("Secret {key} {cause}"));
@@ -136,5 +169,5 @@ pub async fn account(access: &Access<'_>, key: &Key) -> Result<Option<ServiceAcc
     access.approach::<ServiceAccount>(key).await?;
     let found = Api::namespaced(access.client.clone(), &key.namespace).get_opt(&key.name).await;
     let found = found.map_err(|error| Problem::kube(format_args!("read ServiceAccount {key}"), &error))?;
-    Ok(found.map(watch::slim).inspect(|account| access.saw(account)))
+    Ok(found.inspect(|account| access.saw(account)))
 }

@@ -1,11 +1,16 @@
 //! What a pass knows. Reads fill it in, and each write keeps it current.
 
+use std::sync::Arc;
+
+use common::secret::Data;
 use common::{Key, Problem};
 
 use crate::api::{RemoteSecret, Status};
+use crate::failure::Failure;
+use crate::history::Revision;
 use crate::route::Rules;
 use crate::store::Stored;
-use crate::upload::{Failure, Pending};
+use crate::upload::Pending;
 
 pub struct Observed<'a> {
     pub key: &'a Key,
@@ -19,6 +24,14 @@ pub struct Observed<'a> {
     pub marked: Vec<Key>,
     /// What the store holds, once that was read.
     pub stored: Option<Result<Stored, Problem>>,
+    /// The data of the latest revision in the history, if the store has moved on since and still has that.
+    pub last_known: Option<Data>,
+    /// The data of the revision that an upload asks for, if the store has that.
+    pub restored: Option<Arc<Data>>,
+    /// The ServiceAccounts in its namespace whose permissions reach others. There should be one.
+    pub identities: Vec<String>,
+    /// The history as the pass found it.
+    pub history: Vec<Revision>,
     pub rejected: Vec<Rejection>,
 }
 
@@ -34,8 +47,22 @@ pub struct Rejection {
 
 impl<'a> Observed<'a> {
     pub fn new(key: &'a Key, rules: &'a Rules, uploads: &'a [Pending]) -> Self {
-        let (resource, has_vanished, marked, stored, rejected) = Default::default();
-        Self { key, rules, resource, has_vanished, uploads, marked, stored, rejected }
+        let (resource, has_vanished, marked, stored, last_known, restored, identities, history, rejected) =
+            Default::default();
+        Self {
+            key,
+            rules,
+            resource,
+            has_vanished,
+            uploads,
+            marked,
+            stored,
+            last_known,
+            restored,
+            identities,
+            history,
+            rejected,
+        }
     }
 
     pub fn existing(&self) -> Result<&RemoteSecret, Problem> {
@@ -49,6 +76,10 @@ impl<'a> Observed<'a> {
     /// What the store holds. Unread, it is taken to be empty.
     pub fn stored(&self) -> Result<Stored, Problem> {
         self.stored.clone().unwrap_or_else(|| Ok(Stored::default()))
+    }
+
+    pub fn identity(&self) -> Option<&String> {
+        self.identities.first().filter(|_| self.identities.len() == 1)
     }
 
     pub fn is_deleted(&self) -> bool {

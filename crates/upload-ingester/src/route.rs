@@ -20,6 +20,10 @@ pub struct Rules {
     /// The other clusters that a target may name.
     pub allowed: Vec<Endpoint>,
     pub resync: Duration,
+    pub keep_revisions: u64,
+    pub purge_on_delete: bool,
+    /// Whether an admission policy vouches for who made an upload.
+    pub uploader_policy: bool,
     pub delete_rejected_after: Option<Duration>,
 }
 

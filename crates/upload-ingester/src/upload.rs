@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use common::secret::{self, Data, Mark};
-use common::{Key, Problem, Remedy, key, text};
+use common::{Key, Problem, key, text};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 
@@ -96,49 +96,6 @@ pub enum Turn {
     Superseded(Problem),
 }
 
-/// Why an upload was not taken in.
-pub struct Failure {
-    pub stage: Stage,
-    pub problem: Problem,
-    /// Whether the upload itself is at fault.
-    pub is_rejection: bool,
-}
-
-#[derive(Clone, Copy)]
-pub enum Stage {
-    Find,
-    Create,
-    Validate,
-    Store,
-}
-
-impl From<Problem> for Failure {
-    /// A rejection.
-    fn from(problem: Problem) -> Self {
-        Self { stage: Stage::Validate, problem, is_rejection: true }
-    }
-}
-
-impl Stage {
-    /// Makes a failure that is not the upload's fault, and so is retried.
-    pub fn failure(self) -> impl Fn(Problem) -> Failure {
-        move |problem| {
-            let remedy = if problem.remedy == Remedy::AwaitEdit { Remedy::Retry } else { problem.remedy };
-            Failure { stage: self, problem: problem.with_remedy(remedy), is_rejection: false }
-        }
-    }
-
-    /// remote-secret's label value.
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Find => "find_remote_secret_failed",
-            Self::Create => "create_remote_secret_failed",
-            Self::Validate => "invalid_upload_secret",
-            Self::Store => "storage_write_failed",
-        }
-    }
-}
-
 /// An upload that was read. It has no `Debug`, since it holds the values.
 pub struct Upload {
     pub metadata: ObjectMeta,
@@ -154,7 +111,54 @@ impl From<Secret> for Upload {
     }
 }
 
+/// What an upload asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Intent {
+    Replace,
+    Merge,
+    Restore(u64),
+}
+
 impl Upload {
+    /// Refuses the slips that would make a full upload of another kind, and so erase keys.
+    pub fn intent(&self) -> Result<Intent, Problem> {
+        use names::{
+            DELETED_KEYS, PARTIAL_UPDATE, REMOTE_SECRET_NAME, RESTORE, SUPERSEDED, TARGET_NAMESPACE, UPLOADED_BY,
+        };
+        let known =
+            [REMOTE_SECRET_NAME, TARGET_NAMESPACE, PARTIAL_UPDATE, DELETED_KEYS, RESTORE, UPLOADED_BY, SUPERSEDED];
+        // A clone of a delivered Secret has other annotations of ours, but it also has data.
+        let is_ours = |name: &str| {
+            name.starts_with(names::UPLOAD_PREFIX) || self.data.is_empty() && name.starts_with("quintet.dev/")
+        };
+        let mut annotations = self.metadata.annotations.iter().flat_map(|all| all.keys());
+        if let Some(unknown) = annotations.find(|name| is_ours(name) && !known.contains(&name.as_str())) {
+            let meant = known[..6].join(", ");
+            return Err(invalid(format!(
+                "the annotation {} is unknown; remove it, or use one of {meant}",
+                text::quoted(unknown)
+            )));
+        }
+        if names::items(&self.metadata, DELETED_KEYS).next().is_some() && !self.is_partial() {
+            return Err(invalid(format!(
+                "{DELETED_KEYS} needs {PARTIAL_UPDATE}, or all other keys would go too; add that"
+            )));
+        }
+        match names::annotation(&self.metadata, RESTORE).map(|number| number.trim().parse()) {
+            None => Ok(if self.is_partial() { Intent::Merge } else { Intent::Replace }),
+            Some(Ok(revision @ 1..)) if self.data.is_empty() && !self.is_partial() => Ok(Intent::Restore(revision)),
+            Some(Ok(1..)) => {
+                Err(invalid(format!("an upload with {RESTORE} can neither have data nor be partial; make it two")))
+            }
+            Some(_) => Err(invalid(format!("{RESTORE} is not the number of a revision; take one from status.history"))),
+        }
+    }
+
+    /// Who it says made it, short and on one line.
+    pub fn by(&self) -> String {
+        text::cut(named(&self.metadata, names::UPLOADED_BY).unwrap_or_default(), 253).replace(char::is_control, " ")
+    }
+
     /// Whether it was marked as superseded and still asks for the same, or `None` if it has no mark.
     pub fn is_superseded(&self) -> Option<bool> {
         let mark = names::annotation(&self.metadata, names::SUPERSEDED)?;
@@ -246,7 +250,7 @@ pub fn check_keys(spec: &SecretSpec, data: &Data) -> Result<(), Problem> {
     Err(invalid(format!("the secret data does not contain the required keys: {missing}; upload them")))
 }
 
-fn invalid(message: String) -> Problem {
+pub fn invalid(message: String) -> Problem {
     Problem::await_edit("InvalidUpload", message)
 }
 

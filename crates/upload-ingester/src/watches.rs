@@ -14,7 +14,7 @@ use kube::core::DeserializeGuard;
 use crate::api::RemoteSecret;
 use crate::context::{Context, Mirrors, Role};
 use crate::names;
-use crate::upload::Pending;
+use crate::upload::{Pending, Turn};
 
 /// Keeps the context's view of the cluster current, for ever.
 pub async fn follow(context: &Context) -> Infallible {
@@ -75,8 +75,13 @@ fn on_resource(context: &Context, update: Update<'_, Option<RemoteSecret>>) {
 fn on_secret(context: &Context, update: Update<'_, Role>) {
     let [old, new] = [update.old, update.new].map(|role| role?.upload());
     context.memory().waiting.inc_by(i64::from(new.is_some()) - i64::from(old.is_some()));
-    // The end of an upload that was stored is no news; that of a failing one is.
-    let withdrawn = old.filter(|_| context.memory().uploads().failing.remove(update.key).is_some());
+    context.memory().uploads().failing.remove(update.key);
+    // The end of the upload that was just stored is no news.
+    let is_stored = |upload: &Pending| {
+        let resource = context.mirrors().resources.get(&upload.owner());
+        upload.turn(resource.as_deref().and_then(Option::as_ref)) == Turn::Stored
+    };
+    let withdrawn = old.filter(|upload| !is_stored(upload));
     new.iter().chain(&withdrawn).for_each(|upload| wake(context, upload.owner(), update.listed));
 }
 

@@ -4,6 +4,19 @@ store: kubernetes
 # How vault and aws entries are written: plain, or encoded as remote-secret wrote them. Empty means plain.
 storeLayout: ""
 
+# The store to move data from. Its own values, such as vaultHost, stay set until the move is done.
+migrateFrom: ""
+
+# How many replaced revisions can be restored, up to 9.
+keepRevisions: 5
+
+# What one namespace's replaced and deleted data may take in the kubernetes store. Empty means 16Mi.
+copyBudget: ""
+
+uploaderPolicy:
+  # Refuse an upload whose annotation quintet.dev/uploaded-by is not its requester's name.
+  enabled: false
+
 # Erase a deleted RemoteSecret's data at once, with no way to recover it.
 purgeOnDelete: false
 

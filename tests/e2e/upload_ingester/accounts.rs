@@ -1,6 +1,7 @@
 //! Linked and managed ServiceAccounts.
 
-use quintet_tests::{Object, e2e, json};
+use quintet_tests::{Object, Value, api, e2e, json};
+use reqwest::Method;
 
 use crate::tenant::{CHART, LINKED, LINKED_BY, MANAGED_BY, Tenant, references};
 
@@ -59,5 +60,38 @@ fn links_follow_the_secret_and_clean_up_takes_only_what_was_added() {
         assert!(app["metadata"]["labels"].is_null() && app["metadata"]["annotations"].is_null(), "{app}");
         tenant.lacks(KIND, "robot").await;
         assert_eq!(tenant.get(KIND, "stranger").await, stranger);
+    });
+}
+
+#[test]
+fn a_teams_next_apply_succeeds_and_the_reference_comes_back() {
+    e2e(async |world| {
+        let tenant = Tenant::of(world);
+        world.start(CHART, json!({})).await;
+        let metadata = json!({"namespace": tenant.ns, "name": "app"});
+        let theirs =
+            json!({"apiVersion": "v1", "kind": KIND, "metadata": metadata, "imagePullSecrets": [{"name": "theirs"}]});
+        let path = api::path(KIND, tenant.ns, "app") + "?fieldManager=helm";
+        let apply = async || world.api.try_send(Method::PATCH, &path, "apply-patch+yaml", &theirs).await.unwrap();
+        apply().await;
+        let link = json!({"serviceAccount": {"reference": {"name": "app"}, "as": "imagePullSecret"}});
+        tenant.declare_here("db", json!({"name": "db", "linkedTo": [link]})).await;
+        tenant.upload("db", &[("a", "1")]).await;
+        // More often than a fight allows.
+        for _ in 0..7 {
+            tenant
+                .wait(KIND, "app", |app| {
+                    let owns_list = |it: &&Value| it["fieldsV1"]["f:imagePullSecrets"].is_object();
+                    let owners = app.items("/metadata/managedFields").iter().filter(owns_list);
+                    references(app, "imagePullSecrets") == ["theirs", "db"]
+                        && owners.map(|it| it.text("/manager")).eq(["helm"])
+                })
+                .await;
+            apply().await;
+        }
+        tenant.wait(KIND, "app", |app| references(app, "imagePullSecrets").len() == 2).await;
+        assert!(!world.api.events(tenant.ns, "db").await.iter().any(|event| event["reason"] == "Contested"));
+        tenant.remove("db").await;
+        apply().await;
     });
 }

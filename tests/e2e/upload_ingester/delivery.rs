@@ -115,11 +115,11 @@ fn a_change_in_the_store_arrives_by_itself_and_lost_data_removes_nothing() {
         tenant.reports("db", "AwaitingData", "required keys: b").await;
         store(world).delete("Secret", &entry(world, "db")).await;
         tenant.declare("db", json!({"secret": {"name": "db"}})).await;
-        tenant.reports("db", "AwaitingData", "has no data").await;
+        tenant.reports("db", "DataLost", "has no data").await;
         assert_eq!(tenant.get("Secret", "db").await, delivered);
 
         let series = format!(r#"quintet_consecutive_failures{{object_namespace="{}",object_name="db"}}"#, tenant.ns);
-        assert_eq!(controller.metric(&series).await, Some(0.0));
+        assert!(controller.metric(&series).await > Some(0.0));
         tenant.remove("db").await;
         until("the series to go", async || controller.metric(&series).await.is_none()).await;
     });

@@ -1,6 +1,6 @@
 //! Delivery to another namespace.
 
-use quintet_tests::{Object, e2e, example, json, release};
+use quintet_tests::{Object, e2e, e2e_alone, example, json, release};
 
 use crate::tenant::{CHART, KIND, Tenant, references};
 
@@ -67,5 +67,33 @@ fn another_namespace_gets_only_what_its_grant_allows() {
         there.holds("db", &[("a", "2")]).await;
         tenant.lacks("Secret", "db").await;
         assert!(world.api.list(KIND, tenant.ns).await.is_empty());
+    });
+}
+
+#[test]
+fn deleting_a_namespace_takes_back_what_it_delivered_even_if_its_account_goes_first() {
+    e2e_alone(async |world| {
+        let (home, staging) = (world.new_namespace("home").await, world.new_namespace("staging").await);
+        let [tenant, there] = [&home, &staging].map(|ns| Tenant { api: &world.api, ns });
+        let controller = world.start(CHART, json!({})).await;
+        tenant
+            .account("deliverer", json!({"metadata": {"labels": {"appstudio.redhat.com/remotesecret-auth-sa": ""}}}))
+            .await;
+        there.grant(&release::user(&home, "deliverer"), &["get", "create", "update", "delete"]).await;
+        tenant.declare("db", json!({"secret": {"name": "db"}, "targets": [{"namespace": staging}]})).await;
+        tenant.upload("db", &[("a", "1")]).await;
+        assert_eq!(tenant.ready("db").await["status"]["targets"][0]["grantedTo"], "deliverer");
+
+        // What was recorded is good for taking back, and not for delivering.
+        tenant.delete("ServiceAccount", "deliverer").await;
+        tenant.reports("db", "NoGrant", "has 0 ServiceAccounts").await;
+        tenant.upload("db", &[("a", "2")]).await;
+        controller.stop().await;
+        there.holds("db", &[("a", "1")]).await;
+        tenant.delete("Namespace", &home).await;
+        tenant.wait(KIND, "db", |it| it["metadata"]["deletionTimestamp"].is_string()).await;
+        controller.start();
+        tenant.gone(KIND, "db").await;
+        there.lacks("Secret", "db").await;
     });
 }

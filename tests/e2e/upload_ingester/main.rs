@@ -2,10 +2,12 @@
 
 mod accounts;
 mod clusters;
+mod commands;
 mod deletion;
 mod delivery;
 mod docs;
 mod grants;
+mod history;
 mod migration;
 mod order;
 mod ownership;

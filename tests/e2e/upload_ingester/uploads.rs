@@ -53,28 +53,38 @@ fn full_uploads_replace_and_partial_ones_merge_each_with_a_receipt() {
 }
 
 #[test]
-fn an_upload_takes_seven_requests() {
+fn a_first_upload_takes_seven_requests_and_a_later_one_nine() {
     e2e(async |world| {
         let tenant = Tenant::of(world);
-        let controller = world.start(CHART, json!({})).await;
-        tenant.declare_here("db", json!({"name": "db"})).await;
-        tenant.upload("db", &[("a", "1")]).await;
-        tenant.ready("db").await;
+        let controller = world.start(CHART, json!({"keepRevisions": 1})).await;
         let requests = || {
             let all = world.requests().into_iter().filter(|it| it.resource != "leases" && it.verb != "watch");
             all.map(|it| format!("{} {}", it.verb, it.resource)).collect::<Vec<_>>()
         };
         // A slow machine can add a late pass to any one round, but never take a request away.
-        let expected = ["get", "get", "patch", "patch", "delete", "get", "patch"];
-        for round in 0.. {
+        let takes = async |name: &str, value: &str, expected: &str| {
+            world.settle().await;
             let before = requests().len();
-            tenant.upload("db", &[("a", &format!("round {round}"))]).await;
-            tenant.holds("db", &[("a", &format!("round {round}"))]).await;
+            tenant.upload(name, &[("a", value)]).await;
+            tenant.holds(name, &[("a", value)]).await;
             world.settle().await;
             let made = requests().split_off(before);
-            if made.iter().filter_map(|request| request.split(' ').next()).eq(expected) {
-                break;
+            if made.iter().filter_map(|request| request.split(' ').next()).eq(expected.split(' ')) {
+                Ok(())
+            } else {
+                Err(made)
             }
+        };
+        for round in 0.. {
+            let name = &format!("db-{round}");
+            tenant.declare_here(name, json!({"name": name})).await;
+            tenant.reports(name, "AwaitingData", "").await;
+            let mut made = takes(name, "first", "get create patch delete create patch create").await;
+            made = made.and(takes(name, "second", "get get create patch patch delete get patch create").await);
+            // With all its copies there, it overwrites the oldest.
+            tenant.upload(name, &[("a", "third")]).await;
+            made = made.and(takes(name, "fourth", "get get patch patch patch delete get patch create").await);
+            let Err(made) = made else { break };
             assert!(round < 5, "{made:#?}\n{}", controller.log());
         }
     });

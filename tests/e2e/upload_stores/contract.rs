@@ -22,13 +22,14 @@ fn secrets_manager_keeps_the_contract() {
 }
 
 async fn contract(world: &World, store: Store) {
-    store.start(world, json!({})).await;
+    store.start(world, json!({"keepRevisions": 2})).await;
     any_bytes_come_back_unchanged(world).await;
     the_largest_value_fits_and_more_is_invalid(world, &store).await;
     concurrent_partial_updates_all_land(world).await;
     only_a_change_makes_a_version(world, &store).await;
     a_reused_name_starts_from_nothing(world, &store).await;
     retained_data_outlives_its_remote_secret(world).await;
+    the_last_revisions_can_be_restored_by_their_own_remote_secret(world).await;
 }
 
 async fn any_bytes_come_back_unchanged(world: &World) {
@@ -101,4 +102,30 @@ async fn retained_data_outlives_its_remote_secret(world: &World) {
     remote.recreate().await;
     remote.upload_partial(&[("more", b"2")]).await.stored().await;
     remote.delivers(&[("kept", b"1"), ("more", b"2")]).await;
+}
+
+async fn the_last_revisions_can_be_restored_by_their_own_remote_secret(world: &World) {
+    let remote = Remote::create(world, "undone").await;
+    // What takes the place of an older copy must get none of that one's keys, and all of its own.
+    for data in [&[("other", &b"1"[..])][..], &[], &[("a", &[3])], &[("a", &[4])], &[("a", &[5])]] {
+        remote.round_trip(data).await;
+    }
+    remote.restore(2).await.waits_with("no longer kept").await.withdraw().await;
+    remote.restore(3).await.stored().await;
+    remote.delivers(&[("a", &[3])]).await;
+    assert_eq!(remote.is_at(6).await["restores"], 3);
+    for revision in [4, 5] {
+        remote.restore(revision.into()).await.stored().await;
+        remote.delivers(&[("a", &[revision])]).await;
+    }
+
+    // The count starts again, and the same numbers lead to the new data.
+    remote.recreate().await;
+    remote.restore(5).await.waits_with("not in status.history").await.withdraw().await;
+    for value in [b"x", b"y"] {
+        remote.round_trip(&[("new", value)]).await;
+    }
+    remote.restore(1).await.stored().await;
+    remote.delivers(&[("new", b"x")]).await;
+    remote.is_at(3).await;
 }

@@ -29,10 +29,18 @@ async fn remote_secrets_data_is_read_and_left_as_it_is(world: &World, store: &St
     let remote = Remote::create(world, "old").await;
     remote.delivers(&[("user", b"bob"), ("raw", b"\xff")]).await;
     assert_eq!(store.entry(&key).await, Some(seeded));
+    remote.is_at(1).await;
     remote.upload_partial(&[("user", b"eve")]).await.stored().await;
     assert_eq!(store.entry(&key).await, Some(Entry::Encoded(json!({"user": "ZXZl", "raw": "/w=="}))));
     remote.round_trip(&[("user", b"eve")]).await;
     assert_eq!(store.entry(&key).await, Some(Entry::Plain(json!({"user": "eve"}))));
+
+    // An edit in the store is a revision too, and can be undone like any other.
+    store.put(&key, &Entry::Plain(json!({"user": "mallory"}))).await;
+    remote.refresh().await;
+    assert_eq!(remote.is_at(4).await["changed"], json!(["user"]));
+    remote.restore(1).await.stored().await;
+    remote.delivers(&[("user", b"bob"), ("raw", b"\xff")]).await;
 
     store.put(&format!("{}/null", world.namespace), &Entry::Encoded(Value::Null)).await;
     let remote = Remote::create(world, "null").await;

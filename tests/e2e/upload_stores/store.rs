@@ -50,12 +50,14 @@ pub async fn start(world: &World, mut values: Value, more: Value) -> Controller 
 
 /// Starts the controller on `vault` with a token from a Secret.
 pub async fn start_on_vault(world: &World, vault: &Vault, more: Value) -> Controller {
+    start(world, vault_values(world, vault).await, more).await
+}
+
+async fn vault_values(world: &World, vault: &Vault) -> Value {
     let token = vault.new_token(json!({})).await;
     world.planted.add(&token);
     world.api.apply(&api::secret(&world.system, "vault", &[("token", token)])).await;
-    let login =
-        json!({"store": "vault", "vaultHost": vault.url, "vaultAuthMethod": "token-file", "vaultTokenSecret": "vault"});
-    start(world, login, more).await
+    json!({"store": "vault", "vaultHost": vault.url, "vaultAuthMethod": "token-file", "vaultTokenSecret": "vault"})
 }
 
 /// Puts a new key into the Secret `aws`, in a credentials file as Notepad saves it.
@@ -82,13 +84,17 @@ impl Store {
 
     /// Starts the controller on this store, with more chart values.
     pub async fn start(&self, world: &World, more: Value) -> Controller {
+        start(world, self.values(world).await, more).await
+    }
+
+    /// The chart values that lead to it, with its credentials in place.
+    pub async fn values(&self, world: &World) -> Value {
         match self {
-            Self::Kubernetes => start(world, json!({}), more).await,
-            Self::Vault(vault) => start_on_vault(world, vault, more).await,
+            Self::Kubernetes => json!({"store": "kubernetes"}),
+            Self::Vault(vault) => vault_values(world, vault).await,
             Self::Aws(moto) => {
                 new_credentials(world, moto).await;
-                let values = json!({"store": "aws", "awsRegion": REGION, "awsEndpointUrl": moto.url, "awsCredentialsSecret": "aws"});
-                start(world, values, more).await
+                json!({"store": "aws", "awsRegion": REGION, "awsEndpointUrl": moto.url, "awsCredentialsSecret": "aws"})
             }
         }
     }

@@ -41,6 +41,20 @@ impl<'a> Remote<'a> {
         self.send(data, json!({"appstudio.redhat.com/remotesecret-partial-update": "true"})).await
     }
 
+    pub async fn restore(&self, revision: u64) -> Upload<'a> {
+        self.send(&[], json!({"quintet.dev/restore-revision": revision.to_string()})).await
+    }
+
+    /// Waits until the history and the delivered Secret are at this revision, and returns its entry.
+    pub async fn is_at(&self, revision: u64) -> Value {
+        let (api, namespace) = (&self.world.api, &self.world.namespace);
+        let is_delivered =
+            |it: &Value| it["metadata"]["annotations"]["quintet.dev/revision"].text("").parse() == Ok(revision);
+        api.wait("Secret", namespace, self.name, is_delivered).await;
+        let is_listed = |it: &Value| it["status"]["history"][0]["revision"] == revision;
+        api.wait(REMOTE_SECRET, namespace, self.name, is_listed).await["status"]["history"][0].take()
+    }
+
     async fn send(&self, data: &Pairs<'_>, mut annotations: Value) -> Upload<'a> {
         let name = format!("upload-{:08x}", fastrand::u32(..));
         let mut secret = api::secret(&self.world.namespace, &name, data);

@@ -1,9 +1,9 @@
-//! upload-ingester stores an upload, delivers it, and repairs what it delivered.
+//! upload-ingester sets a secret from an env file, repairs what it delivered, and undoes a wrong upload.
 
 use serde_json::json;
 
 use super::{heading, repair, say};
-use crate::{Object, World, api};
+use crate::{Launch, Object, World, api, daemon};
 
 const NAME: &str = "upload-ingester";
 
@@ -11,15 +11,23 @@ pub async fn run(world: &World) {
     heading(NAME, "moves an upload into its store (Secrets in its own namespace) and delivers the data");
     let (api, ns) = (&world.api, &world.namespace);
     world.start(NAME, json!({})).await;
-    for file in ["remote-secret.yaml", "upload.yaml"] {
-        let manifest = crate::example(&format!("{NAME}/{file}"));
-        api.apply_yaml("", &manifest.replace("namespace: ci", &format!("namespace: {ns}"))).await;
-    }
-    let resource = api.wait_ready("RemoteSecret", ns, "db").await;
-    api.wait_gone("Secret", ns, "db-upload").await;
+    let manifest = crate::example(&format!("{NAME}/remote-secret.yaml"));
+    api.apply_yaml("", &manifest.replace("namespace: ci", &format!("namespace: {ns}"))).await;
+    let folder = daemon::scratch("demo");
+    std::fs::write(folder.join("db.env"), format!("username=app\npassword='{}'\nhost=db\n", world.marker())).unwrap();
+    let run = async |line: &str| {
+        let launch = Launch::new(NAME, &line.split(' ').collect::<Vec<_>>()).arg(format!("--namespace={ns}"));
+        let mut command = launch.env("KUBECONFIG", world.cluster.kubeconfig.to_str().unwrap()).command();
+        command.current_dir(&folder);
+        let printed = daemon::output(command).await;
+        say(format_args!("$ {NAME} {line}"));
+        printed.as_ref().unwrap_or_else(|error| error).lines().for_each(|line| say(format_args!("  {line}")));
+        printed.is_ok()
+    };
+    assert!(run("put db --from-env-file db.env").await);
+    api.wait_ready("RemoteSecret", ns, "db").await;
     let delivered = api.wait("Secret", ns, "db-login", |secret| secret.value("password").is_some()).await;
-    say(format_args!("upload {} was stored, given a receipt and deleted", resource.text("/status/lastUpload/name")));
-    say(format_args!("Secret {ns}/db-login holds its data, and ServiceAccount db-client refers to that"));
+    say(format_args!("Secret {ns}/db-login holds the data, and ServiceAccount db-client refers to that"));
 
     let is_right = |secret: &serde_json::Value| secret.data() == delivered.data();
     repair("deleted the delivered Secret; it was restored from the store", async {
@@ -33,11 +41,10 @@ pub async fn run(world: &World) {
     })
     .await;
 
-    let mut invalid = api::documents(&crate::example(&format!("{NAME}/upload.yaml"))).remove(0);
-    (invalid["metadata"]["namespace"], invalid["stringData"]) = (ns.as_str().into(), json!({"username": "app"}));
-    api.create(&invalid).await;
-    let event = api.wait("Event", ns, "db-upload", |_| true).await;
-    assert!(api.get("Secret", ns, "db-upload").await.is_some(), "an upload that was not stored is gone");
-    say(format_args!("an upload without a password was kept, with the Event \"{}\"", event.text("/message")));
-    api.delete("Secret", ns, "db-upload").await;
+    assert!(!run("put db --from-literal username=app").await, "an upload without a password was accepted");
+    assert!(run("put db --from-literal username=wrong --from-literal password=wrong").await);
+    api.wait("Secret", ns, "db-login", |secret| secret.value("host").is_none()).await;
+    assert!(run("undo db").await && run("history db").await);
+    api.wait("Secret", ns, "db-login", is_right).await;
+    say("the delivered Secret is again as the env file had it");
 }

@@ -36,7 +36,7 @@ async fn take(context: &Context, observed: &mut Observed<'_>, step: Step) -> Res
     match step {
         Step::Hold => return finalizer::add(client, observed.existing()?, &names::FINALIZERS).await,
         Step::Release(finalizers) => return finalizer::remove(client, observed.existing()?, &finalizers).await,
-        Step::Status(status) if observed.existing()?.status.as_ref() == Some(&status) => {}
+        Step::Status(status) if observed.status().stands_for(&status) => {}
         Step::Status(status) => return common::status::write(client, observed.existing()?, &status).await.map(Some),
         Step::Create(spec) => {
             let mut resource = RemoteSecret::new(&key.name, *spec);
@@ -63,12 +63,11 @@ async fn take(context: &Context, observed: &mut Observed<'_>, step: Step) -> Res
                 (rejection.upload, rejection.is_superseded, rejection.mark) = (marked, true, None);
             }
         }
-        Step::Store(upload, data, is_merge) => {
-            context.store().write(key, &data, &observed.stored()?, &upload.id()).await?;
-            let action = if is_merge { "merge" } else { "store" };
-            audit::done(key, action, format_args!("upload {}", upload.key), data.keys());
-            observed.stored = Some(Ok(Stored { data: Some(data), version: None }));
+        Step::Store(new) => {
+            context.store().write(key, &new, &observed.stored()?).await?;
+            observed.stored = Some(Ok(Stored { data: Some(new.data), revision: new.revision, ..Stored::default() }));
         }
+        Step::Audit(action, entry, keys) => audit::revised(key, action, &entry, &keys),
         // Only the very version that was seen, so that a newer upload of the same name survives.
         Step::DeleteUpload(upload) => {
             let (uid, resource_version) = (Some(upload.uid), Some(upload.version.to_string()));
@@ -76,7 +75,18 @@ async fn take(context: &Context, observed: &mut Observed<'_>, step: Step) -> Res
             secret::write(client, &upload.key, secret::Step::Delete(seen)).await?;
             audit::done(key, "delete", format_args!("upload {}", upload.key), []);
         }
-        Step::DeleteData => context.store().delete(key).await?,
+        // In the old store too, or the next RemoteSecret of this name would be given it.
+        Step::DeleteData => {
+            for store in context.old_store().into_iter().chain([context.store()]) {
+                store.delete(key, observed.rules.purge_on_delete).await?;
+            }
+        }
+        Step::DeleteOldData => {
+            if let Some(store) = context.old_store() {
+                store.delete(key, false).await?;
+                audit::done(key, "migrate", "the stored data", &observed.status().secret.unwrap_or_default().keys);
+            }
+        }
     }
     Ok(None)
 }

@@ -1,5 +1,6 @@
 //! Carrying out a [`Change`], if the tenant may. Each write is conditional on what was read.
 
+use common::account::Owners;
 use common::secret::{self, Step, Written};
 use common::{Key, Problem, problem};
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
@@ -7,7 +8,7 @@ use kube::api::{Api, DeleteParams, PostParams, Preconditions};
 use serde_json::Value;
 
 use crate::access::Access;
-use crate::plan::Change;
+use crate::plan::{Change, PULL_SECRETS};
 
 const ACCOUNTS: &str = "serviceaccounts";
 
@@ -42,8 +43,9 @@ pub async fn apply(access: &Access<'_>, key: &Key, change: Change) -> Result<Opt
         Change::Account(action, account) => {
             let Some(saved) = save(access, key, &account).await? else { return Ok(None) };
             audit(action, "ServiceAccount", Vec::new());
-            return Ok(saved.metadata.uid);
+            return give_back(access, key, &PULL_SECRETS.owners(&account), saved).await;
         }
+        Change::GiveBack(account) => return give_back(access, key, &PULL_SECRETS.owners(&account), account).await,
         Change::DeleteAccount(found) => {
             access.allow("delete", ACCOUNTS, key).await?;
             let seen = Preconditions { uid: found.uid, resource_version: found.resource_version };
@@ -71,6 +73,20 @@ async fn save(access: &Access<'_>, key: &Key, account: &ServiceAccount) -> Resul
     };
     access.saw(&saved);
     Ok(Some(saved))
+}
+
+async fn give_back(
+    access: &Access<'_>,
+    key: &Key,
+    earlier: &Owners,
+    mut account: ServiceAccount,
+) -> Result<Option<String>, Problem> {
+    if PULL_SECRETS.is_taken(&account) {
+        access.allow("update", ACCOUNTS, key).await?;
+        account = PULL_SECRETS.give_back(&access.client, earlier, account).await?;
+        access.saw(&account);
+    }
+    Ok(account.metadata.uid)
 }
 
 async fn allow(access: &Access<'_>, key: &Key, step: &Step) -> Result<(), Problem> {

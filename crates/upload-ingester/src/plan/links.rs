@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use common::account::{Field, Verb};
 use common::ending::Ending;
 use common::secret::{Mark, OWNER_LABEL, Origin, Owner, Parts};
 use common::{Key, Problem};
@@ -12,13 +13,14 @@ use k8s_openapi::api::core::v1::{LocalObjectReference, ObjectReference, ServiceA
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use super::Change;
 use super::spec::Account;
+use super::step::Change;
 use crate::api::Strings;
 use crate::names;
 
 /// JSON from each RemoteSecret's `namespace/name` to its [`References`]. This is a stored format.
 const ADDED: &str = "quintet.dev/links";
+pub const PULL_SECRETS: Field = Field { manager: "upload-ingester", record: ADDED, verb: Verb::Update };
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -75,9 +77,9 @@ impl Links<'_> {
     /// leaves a managed one to the next RemoteSecret that names it.
     pub fn release(&self, mut found: ServiceAccount, ending: Ending) -> Option<Change> {
         match (ending, self.unlinked(&found)) {
-            (Ending::CleanUp, Some(wanted)) => (wanted != found).then_some(Change::Account("unlink", wanted)),
+            (Ending::CleanUp, Some(wanted)) if wanted != found => Some(Change::Account("unlink", wanted)),
             (Ending::CleanUp, None) => Some(Change::DeleteAccount(found.metadata)),
-            (Ending::Retain, Some(_)) => None,
+            (_, Some(_)) => PULL_SECRETS.is_taken(&found).then_some(Change::GiveBack(found)),
             (Ending::Retain, None) => {
                 set(&mut found.metadata.annotations, names::RETAINED, Some("true".to_owned()));
                 Some(Change::Account("retain", found))

@@ -6,18 +6,25 @@ use common::secret::{self, Claim, Data, Mark, Owner, Parts, Step, Wanted};
 use common::{Key, Problem, text};
 use k8s_openapi::api::core::v1::Secret;
 
-use super::Change;
-use super::sites::Place;
+use super::place::Place;
+use super::step::Change;
 use crate::api::Strings;
 use crate::names;
 
-pub fn deliver(owner: &Key, place: &Place, type_: &str, data: &Data, found: Option<Secret>) -> Result<Change, Problem> {
+pub fn deliver(
+    owner: &Key,
+    place: &Place,
+    type_: &str,
+    (data, revision): (&Data, u64),
+    found: Option<Secret>,
+) -> Result<Change, Problem> {
     let mut wanted = Wanted::new(place.key(), Owner::new(names::KIND, owner.clone()), Claim::Usual, data.clone());
     wanted.type_ = Some(type_.to_owned());
     wanted.labels.clone_from(&place.labels);
     wanted.labels.insert(names::LINKED.to_owned(), "true".to_owned());
     wanted.annotations.clone_from(&place.annotations);
     wanted.annotations.extend([names::LINKED_BY, names::MANAGED_BY].map(|name| (name.to_owned(), owner.to_string())));
+    wanted.annotations.insert(names::REVISION.to_owned(), revision.to_string());
     if let Some(unmarked) = found.as_ref().filter(|secret| Mark::of(&secret.metadata).is_none()) {
         inherit(&mut wanted, place, unmarked)?;
     }

@@ -11,8 +11,10 @@ use k8s_openapi::jiff::SignedDuration;
 
 use super::links::Links;
 use super::naming::Namer;
+use super::place::Place;
 use super::spec::{Account, accounts, check, template};
-use crate::api::{self, MAX_TARGETS, RemoteSecret, SecretSpec, Strings, TargetStatus, Template};
+use crate::api::{self, MAX_TARGETS, RemoteSecret, SecretSpec, TargetStatus};
+use crate::observed::Observed;
 use crate::route::{Barrier, Route, Rules, gives_up};
 
 pub struct Plan {
@@ -27,6 +29,8 @@ pub struct Site {
     pub cluster: String,
     pub namespace: String,
     pub route: Result<Route, Problem>,
+    /// The ServiceAccount by whose grant it is served.
+    pub granted_to: Option<String>,
     /// The Secrets that belong here.
     pub targets: Vec<Place>,
     /// Those that no longer do.
@@ -37,16 +41,6 @@ pub struct Site {
     pub old_accounts: BTreeSet<String>,
 }
 
-/// One Secret, and how it has fared.
-pub struct Place {
-    position: usize,
-    pub name: String,
-    pub labels: Strings,
-    pub annotations: Strings,
-    pub entry: TargetStatus,
-    pub problem: Option<Problem>,
-}
-
 /// What the spec and the status say about one site.
 #[derive(Default)]
 struct Mentions<'a> {
@@ -55,8 +49,12 @@ struct Mentions<'a> {
 }
 
 impl Plan {
+    pub fn of(observed: &Observed<'_>) -> Result<Self, Problem> {
+        Ok(Self::new(observed.existing()?, observed.rules, &observed.marked).granted_to(observed.identity()))
+    }
+
     /// `marked` are the local Secrets that are marked as this resource's.
-    pub fn new(resource: &RemoteSecret, rules: &Rules, marked: &[Key]) -> Self {
+    fn new(resource: &RemoteSecret, rules: &Rules, marked: &[Key]) -> Self {
         let mut mentions = BTreeMap::<_, Mentions<'_>>::new();
         for (position, target) in resource.spec.targets.iter().enumerate() {
             let site = (rules.cluster(&target.api_url), &target.namespace);
@@ -76,6 +74,7 @@ impl Plan {
                 cluster,
                 namespace: namespace.clone(),
                 route,
+                granted_to: mentions.entries.iter().map(|entry| entry.granted_to.clone()).find(|name| !name.is_empty()),
                 targets,
                 leftovers,
                 accounts: Vec::new(),
@@ -88,6 +87,15 @@ impl Plan {
             plan.sites.push(site);
         }
         plan
+    }
+
+    /// Announces `identity` wherever a grant is about to be used for the first time.
+    fn granted_to(mut self, identity: Option<&String>) -> Self {
+        for site in self.sites.iter_mut().filter(|site| site.route == Ok(Route::Granted) && site.granted_to.is_none()) {
+            site.granted_to = identity.cloned();
+            self.has_new_places |= identity.is_some();
+        }
+        self
     }
 
     /// The plan that removes everything, whether the status lists it or only the spec does.
@@ -104,7 +112,11 @@ impl Plan {
     pub fn entries(&self) -> Vec<TargetStatus> {
         let entry = |(site, place): (&Site, &Place)| {
             let accounts = site.accounts.iter().map(|account| &account.name).chain(&site.old_accounts);
-            TargetStatus { service_account_names: accounts.cloned().collect(), ..place.entry.clone() }
+            TargetStatus {
+                service_account_names: accounts.cloned().collect(),
+                granted_to: site.granted_to.clone().unwrap_or_default(),
+                ..place.entry.clone()
+            }
         };
         self.places().map(entry).collect()
     }
@@ -221,65 +233,6 @@ impl Site {
             place.entry.expected_secret.is_some() || Barrier::of(problem) == Some(Barrier::InvalidSpec)
         })
     }
-}
-
-impl Place {
-    fn new(
-        position: usize,
-        target: &api::Target,
-        name: String,
-        wanted: &Template,
-        known: Option<&TargetStatus>,
-    ) -> Self {
-        let is_expected = !name.is_empty() && known.is_none_or(|known| known.expected_secret.is_some());
-        let entry = TargetStatus {
-            namespace: target.namespace.clone(),
-            api_url: target.api_url.clone(),
-            cluster_credentials_secret: target.cluster_credentials_secret.clone(),
-            expected_secret: is_expected.then(|| named(&name)),
-            ..known.cloned().unwrap_or_default()
-        };
-        let [labels, annotations] = [&wanted.labels, &wanted.annotations].map(|map| map.clone().unwrap_or_default());
-        Self { position, name, labels, annotations, entry, problem: None }
-    }
-
-    fn leftover(name: &str, entry: &TargetStatus) -> Self {
-        let (labels, annotations) = Default::default();
-        Self { position: usize::MAX, name: name.to_owned(), labels, annotations, entry: entry.clone(), problem: None }
-    }
-
-    pub fn key(&self) -> Key {
-        Key::new(&self.entry.namespace, &self.name)
-    }
-
-    /// Records that the Secret is in place.
-    pub fn delivered(&mut self) {
-        let filled = |map: &Strings| Some(map.clone()).filter(|map| !map.is_empty());
-        let (labels, annotations) = (filled(&self.labels), filled(&self.annotations));
-        self.entry.deployed_secret = Some(Template { labels, annotations, ..named(&self.name) });
-        self.entry.secret_name.clone_from(&self.name);
-    }
-
-    /// Records that nothing is left to do.
-    pub fn succeed(&mut self) {
-        self.entry.error.clear();
-        if self.entry.delivered().is_some() {
-            self.entry.expected_secret = None;
-        }
-    }
-
-    /// Records a problem, and puts the target in front of its message.
-    pub fn fail(&mut self, mut problem: Problem) {
-        let cluster = self.entry.api_url.parse().map(|url: common::endpoint::Endpoint| format!(" at {url}"));
-        let namespace = text::cut(&self.entry.namespace, 63).escape_debug().to_string();
-        problem.message = format!("target {namespace}{}: {problem}", cluster.unwrap_or_default());
-        self.entry.error = text::cut(&problem.message, 768).into_owned();
-        self.problem = Some(problem);
-    }
-}
-
-fn named(name: &str) -> Template {
-    Template { name: name.to_owned(), ..Template::default() }
 }
 
 #[cfg(test)]

@@ -18,9 +18,8 @@ use crate::api::RemoteSecret;
 use crate::apply::site::apply;
 use crate::context::Context;
 use crate::observed::Observed;
-use crate::plan::{self, Account, Change, Links, Place, Plan, Site};
+use crate::plan::{self, Account, Change, Links, PULL_SECRETS, Place, Plan, Site};
 use crate::route::{self, Barrier};
-use crate::upload::Pending;
 use crate::{observe, report};
 
 /// How many namespaces of one cluster are served at once.
@@ -36,27 +35,26 @@ pub struct Delivery<'a> {
     context: &'a Context,
     owner: &'a Key,
     resource: &'a RemoteSecret,
-    uploads: &'a [Pending],
+    observed: &'a Observed<'a>,
     /// The UIDs of what this pass found to be wanted. A leftover among them is the same object under
     /// another spelling of its cluster, and stays.
     kept: RefCell<HashSet<String>>,
 }
 
 impl<'a> Delivery<'a> {
-    pub fn new(context: &'a Context, observed: &'a Observed<'_>) -> Result<Self, Problem> {
-        let (owner, uploads) = (observed.key, observed.uploads);
-        Ok(Self { context, owner, resource: observed.existing()?, uploads, kept: RefCell::default() })
+    pub fn new(context: &'a Context, observed: &'a Observed<'a>) -> Result<Self, Problem> {
+        Ok(Self { context, owner: observed.key, resource: observed.existing()?, observed, kept: RefCell::default() })
     }
 
-    /// Delivers `data` and cleans up. The plan takes the results.
-    pub async fn deliver(&self, plan: &mut Plan, data: &Data) {
+    /// Delivers `data`, which comes with its revision, and cleans up. The plan takes the results.
+    pub async fn deliver(&self, plan: &mut Plan, data: (&Data, u64)) {
         let serve = async |site: &mut Site| {
             if let Err(problem) = self.serve(site, data).await {
                 site.fail(&problem);
             }
             site.targets.iter_mut().filter(|place| place.problem.is_none()).for_each(Place::succeed);
         };
-        let at_once = BYTES_AT_ONCE / data.values().map(Vec::len).sum::<usize>().max(1);
+        let at_once = BYTES_AT_ONCE / data.0.values().map(Vec::len).sum::<usize>().max(1);
         self.each_site(plan, at_once.clamp(1, SITES_AT_ONCE), |site| !site.targets.is_empty(), serve).await;
         self.release(plan, Ending::CleanUp).await;
     }
@@ -91,7 +89,8 @@ impl<'a> Delivery<'a> {
 
     /// Returns when a slow cluster should no longer hold up an upload, an edit or a repair. Stopping is as safe as a crash.
     async fn overtaken(&self) {
-        let has_new_upload = || observe::uploads(self.context, self.owner).iter().any(|it| !self.uploads.contains(it));
+        let has_new_upload =
+            || observe::uploads(self.context, self.owner).iter().any(|it| !self.observed.uploads.contains(it));
         tokio::time::sleep(PATIENCE).await;
         while !self.context.reads().is_overtaken(self.owner) && !has_new_upload() {
             tokio::time::sleep(PATIENCE / 10).await;
@@ -99,8 +98,8 @@ impl<'a> Delivery<'a> {
     }
 
     /// Delivers the Secrets of one site and links them. An error concerns all of them.
-    async fn serve(&self, site: &mut Site, data: &Data) -> Result<(), Problem> {
-        let access = observe::access(self.context, self.owner, &site.route.clone()?).await?;
+    async fn serve(&self, site: &mut Site, data: (&Data, u64)) -> Result<(), Problem> {
+        let access = observe::access(self.context, self.observed, &site.route, None).await?;
         let mut any_delivered = false;
         for place in site.targets.iter_mut().filter(|place| place.problem.is_none()) {
             match self.place(&access, place, data).await {
@@ -113,6 +112,9 @@ impl<'a> Delivery<'a> {
                 Err(problem) => place.fail(access.adjust(problem)),
             }
         }
+        if any_delivered {
+            site.granted_to = access.identities.first().cloned();
+        }
         let (links, mut result) = (site.links(self.owner), Ok(()));
         for account in site.accounts.iter().filter(|_| any_delivered) {
             let linked = self.link(&access, &Key::new(&site.namespace, &account.name), account, &links).await;
@@ -121,7 +123,7 @@ impl<'a> Delivery<'a> {
         result.map_err(|problem| access.adjust(problem))
     }
 
-    async fn place(&self, access: &Access<'_>, place: &Place, data: &Data) -> Result<Option<String>, Problem> {
+    async fn place(&self, access: &Access<'_>, place: &Place, data: (&Data, u64)) -> Result<Option<String>, Problem> {
         let (key, type_) = (&place.key(), self.resource.spec.secret.type_or_default());
         let write =
             async |found| apply(access, key, plan::secrets::deliver(self.owner, place, type_, data, found)?).await;
@@ -149,12 +151,15 @@ impl<'a> Delivery<'a> {
         let found = observe::account(access, key).await?;
         let wanted = links.linked(key, account, found.as_ref())?;
         if found.as_ref() == Some(&wanted) {
-            return Ok(wanted.metadata.uid);
+            return apply(access, key, Change::GiveBack(wanted)).await;
         }
-        // Once a spec has been carried out, any write is a repair. Many RemoteSecrets may each have to
-        // repair one ServiceAccount once, which is no fight.
-        let fights =
-            Some(&self.context.memory().account_fights).filter(|_| self.resource.is_settled() && access.is_own());
+        // Once a spec has been carried out, any write is a repair. It is no fight if a team's apply has reset
+        // the list, or if many RemoteSecrets each have to repair one ServiceAccount once.
+        let was_applied = found.as_ref().is_some_and(|found| {
+            found.image_pull_secrets != wanted.image_pull_secrets && PULL_SECRETS.owners(found).is_applied()
+        });
+        let is_repair = self.resource.is_settled() && access.is_own() && !was_applied;
+        let fights = is_repair.then_some(&self.context.memory().account_fights);
         let fight = Key::new(&key.namespace, format!("{} for {}", key.name, self.owner));
         fights.map_or(Ok(()), |fights| fights.check("ServiceAccount", &fight))?;
         let uid = apply(access, key, Change::Account("link", wanted)).await?;
@@ -183,7 +188,7 @@ impl<'a> Delivery<'a> {
 
     /// The result for each old ServiceAccount, and then for each leftover.
     async fn attempt(&self, site: &Site, ending: Ending) -> Vec<Result<(), Problem>> {
-        let access = match async { observe::access(self.context, self.owner, &site.route.clone()?).await }.await {
+        let access = match observe::access(self.context, self.observed, &site.route, site.granted_to.as_ref()).await {
             Ok(access) => access,
             Err(problem) => return vec![Err(problem); site.old_accounts.len() + site.leftovers.len()],
         };

@@ -6,16 +6,20 @@
 mod delivery;
 mod uploads;
 
+use std::time::Duration;
+
 use common::ending::Ending;
 use common::{Key, Outcome, Problem, finalizer};
+use k8s_openapi::jiff::Timestamp;
 
 use crate::api::Status;
 use crate::apply::apply;
 use crate::context::Context;
+use crate::failure::Stage;
 use crate::observed::Observed;
-use crate::plan::{Plan, Step};
+use crate::plan::{self, Plan, Step};
 use crate::report::{self, Findings};
-use crate::upload::Stage;
+use crate::store::Refusal;
 use crate::{audit, names, observe};
 use delivery::Delivery;
 
@@ -48,25 +52,63 @@ async fn run(context: &Context, observed: &mut Observed<'_>, findings: &mut Find
         report::uploads::waiting(context, observed.uploads, Stage::Find, &Problem::retry("Terminating", message)).await;
         return finalized;
     }
-    let ingested = uploads::ingest(context, observed, &mut findings.problems).await;
+    // One that an upload is about to create has its old store looked at in a pass of its own.
+    let is_unseen = context.old_store().is_some() && observed.resource.is_none();
+    let migrated = migrate(context, observed).await;
+    let lacks_data = |observed: &Observed<'_>| !observed.stored().is_ok_and(|stored| stored.data.is_some());
+    // Uploads wait for data that has yet to move, unless it never can: then a smaller one is the way out.
+    let ingested = match &migrated {
+        Err(problem) if problem.is_stale() => return migrated,
+        Err(problem) if lacks_data(observed) && Refusal::of(problem) != Some(Refusal::TooLarge) => {
+            report::uploads::waiting(context, observed.uploads, Stage::Store, problem).await;
+            Err(problem.clone())
+        }
+        _ => uploads::ingest(context, observed, &mut findings.problems).await,
+    };
+    findings.add_rejections(observed, ingested.is_ok());
+    if let Some(problem) = migrated.as_ref().err().filter(|_| lacks_data(observed)) {
+        observed.stored = Some(Err(problem.clone()));
+    }
     if observed.resource.is_some() && !ingested.as_ref().is_err_and(Problem::is_stale) {
+        findings.problems.wake_in(is_unseen.then_some(Duration::ZERO));
         deliver(context, observed, findings).await?;
     }
-    ingested
+    ingested.and(migrated)
+}
+
+/// Moves the data from the store of `--migrate-from`: copies it, reads it back, and only then deletes it there.
+async fn migrate(context: &Context, observed: &mut Observed<'_>) -> Result<(), Problem> {
+    if context.old_store().is_none() || observed.resource.is_none() || context.memory().moved().contains(observed.key) {
+        return Ok(());
+    }
+    observe::stored(context, observed, None).await;
+    let old = observe::old_stored(context, observed).await?;
+    if let Some(copy) = plan::data::copy(observed, &old)? {
+        apply(context, observed, [copy]).await?;
+        observe::stored(context, observed, None).await;
+    }
+    apply(context, observed, plan::data::retire(observed, &old)?).await?;
+    if !old.is_behind || observed.stored()?.data.is_some() {
+        context.memory().moved().insert(observed.key.clone());
+    }
+    Ok(())
 }
 
 /// Reads the data and delivers it. Without usable data nothing is touched, not even a removed target.
 async fn deliver(context: &Context, observed: &mut Observed<'_>, findings: &mut Findings) -> Result<(), Problem> {
     if observed.stored.is_none() {
-        observe::stored(context, observed).await;
+        observe::stored(context, observed, None).await;
     }
-    let Some(data) = findings.judge(observed.existing()?, observed.stored()) else { return Ok(()) };
-    let mut plan = Plan::new(observed.existing()?, observed.rules, &observed.marked);
+    let stored = apply(context, observed, plan::data::confirm(observed)).await.and_then(|()| observed.stored());
+    let revision = stored.as_ref().map_or(0, |stored| stored.revision);
+    findings.found = stored.as_ref().ok().and_then(|stored| plan::data::unrecorded(observed, stored, Timestamp::now()));
+    let Some(data) = findings.judge(observed.existing()?, stored) else { return Ok(()) };
+    let mut plan = Plan::of(observed)?;
     if plan.has_new_places {
         let status = Status { targets: plan.entries(), ..observed.status() };
         apply(context, observed, [Step::Status(Box::new(status))]).await?;
     }
-    Delivery::new(context, observed)?.deliver(&mut plan, &data).await;
+    Delivery::new(context, observed)?.deliver(&mut plan, (&data, revision)).await;
     findings.add_delivery(&plan);
     Ok(())
 }
@@ -80,7 +122,7 @@ async fn finalize(context: &Context, observed: &mut Observed<'_>, findings: &mut
     }
     let (ending, mut done) = (context.endings().of(&resource.metadata).await?, Vec::new());
     if has_targets {
-        let mut plan = Plan::new(resource, observed.rules, &observed.marked).into_removal();
+        let mut plan = Plan::of(observed)?.into_removal();
         Delivery::new(context, observed)?.release(&mut plan, ending).await;
         findings.problems.extend(plan.problems());
         findings.targets = Some(plan.entries());

@@ -8,10 +8,11 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::apply::apply;
 use crate::context::Context;
+use crate::failure::{Failure, Stage};
 use crate::observed::{Observed, Rejection};
 use crate::plan::{self, Step};
 use crate::report::uploads as report;
-use crate::upload::{Failure, Pending, Stage, Turn, Upload};
+use crate::upload::{Intent, Pending, Turn, Upload};
 use crate::{observe, store};
 
 /// An invalid upload is reported and passed over. Any other failure holds up those behind it, so that
@@ -68,10 +69,16 @@ async fn take(
         if observed.resource.is_none() {
             return Ok(());
         }
+        let intent = upload.intent()?;
         // A first upload rarely finds data, and the check-and-set fails if it does. Any failure takes the long way.
-        let is_first = observed.stored.is_none() && observed.status().secret.is_none() && !upload.is_partial();
+        let is_first = observed.stored.is_none() && !observed.status().had_data() && intent == Intent::Replace;
         if !(is_first && context.store().creates_unread() && save(context, observed, pending, upload).await.is_ok()) {
-            observe::stored(context, observed).await;
+            observe::stored(
+                context,
+                observed,
+                if let Intent::Restore(revision) = intent { Some(revision) } else { None },
+            )
+            .await;
             save(context, observed, pending, upload).await?;
         }
     }

@@ -3,6 +3,8 @@
 mod status;
 pub mod uploads;
 
+use std::time::Duration;
+
 use common::status::Finding;
 use common::{Key, Outcome, Problem, event, problem};
 use k8s_openapi::api::core::v1::Event;
@@ -18,7 +20,7 @@ use crate::{audit, names};
 pub use status::Findings;
 
 pub async fn report(context: &Context, observed: &mut Observed<'_>, mut findings: Findings) -> Outcome {
-    let (key, verdict) = (observed.key, findings.verdict());
+    let (key, verdict, mut announcement) = (observed.key, findings.verdict(), None);
     if observed.has_vanished || observed.resource.is_none() && context.mirrors().resources.get(key).is_none() {
         context.reporter().forget(key);
     } else if !findings.problems.is_stale() {
@@ -27,19 +29,51 @@ pub async fn report(context: &Context, observed: &mut Observed<'_>, mut findings
         // Once our finalizers are off, there is nothing to say, and perhaps no object.
         let is_done = observed.is_deleted() && findings.problems.all().is_empty();
         if let Some(resource) = observed.resource.as_ref().filter(|_| !is_done) {
-            let (reference, (status, is_change)) = (resource.object_ref(&()), status::conclude(resource, &findings));
-            let before = if is_change { observed.status().conditions } else { status.conditions.clone() };
+            let ((status, is_change), before) = (status::conclude(resource, &findings), observed.status().conditions);
             let written = apply(context, observed, [Step::Status(Box::new(status))]).await;
-            if written.is_ok() {
-                context.reporter().announce(reference, &verdict, &before).await;
-                if let Some(problem) = findings.problems.all().first().filter(|_| is_change) {
-                    audit::failed(key, "reconcile", format_args!("RemoteSecret {key}"), [], problem);
-                }
-            }
+            announcement = written.is_ok().then_some((is_change, before));
             findings.problems.extend(written.err());
         }
     }
+    let is_revised = announce_revisions(context, observed).await;
+    if let (Some((is_change, before)), Some(resource)) = (announcement, &observed.resource) {
+        // The Event of a revision also stands for the good news that it brings.
+        let is_news = is_change && !(is_revised && verdict.finding().holds);
+        let before = if is_news { before } else { observed.status().conditions };
+        context.reporter().announce(resource.object_ref(&()), &verdict, &before).await;
+        if let Some(problem) = findings.problems.all().first().filter(|_| is_change) {
+            audit::failed(key, "reconcile", format_args!("RemoteSecret {key}"), [], problem);
+        }
+    }
     findings.problems.finish(context.reads().queue(), key)
+}
+
+/// Publishes an Event for each revision that this pass has put in the history, and says whether there was one.
+/// The data that a history starts from is no change.
+async fn announce_revisions(context: &Context, observed: &Observed<'_>) -> bool {
+    let (Some(resource), mut status) = (&observed.resource, observed.status()) else { return false };
+    status
+        .history
+        .retain(|it| if observed.history.is_empty() { !it.upload.is_empty() } else { !observed.history.contains(it) });
+    for entry in status.history.iter().rev() {
+        if entry.upload.is_empty() {
+            audit::revised(observed.key, "find", entry, status.secret.as_ref().map_or(&[], |secret| &secret.keys));
+        }
+        let finding = Finding { holds: true, reason: "Revised", message: &entry.to_string() };
+        event::publish(context.process(), resource.object_ref(&()), finding).await;
+    }
+    !status.history.is_empty()
+}
+
+/// Keeps `quintet_migration_remaining` true, for as long as this replica leads.
+pub async fn count_unmoved(context: &Context) {
+    let (memory, resources) = (context.memory(), &context.mirrors().resources);
+    while context.old_store().is_some() {
+        resources.synced().await;
+        memory.moved().retain(|key| resources.get(key).is_some());
+        memory.unmoved.set((resources.count() - memory.moved().len()) as i64);
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }
 
 /// Warns that the clean-up of a site was given up.

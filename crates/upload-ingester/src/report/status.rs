@@ -7,19 +7,26 @@ use common::secret::Data;
 use common::status::{Finding, MAX_FAILING_TARGETS, READY, set_condition};
 use common::{Key, Problem, Problems};
 
-use crate::api::{RemoteSecret, Status, StoredKeys, TargetStatus};
+use crate::api::{RemoteSecret, Status, StoredKeys, TargetStatus, UPLOADS_ACCEPTED};
+use crate::failure::Failure;
+use crate::history::Revision;
+use crate::observed::{Observed, Rejection};
 use crate::plan::Plan;
 use crate::store::Stored;
 use crate::upload;
 
 const AWAITING_DATA: &str = "AwaitingData";
+const DATA_LOST: &str = "DataLost";
 
 /// What a pass found. What it leaves unset stays as it is in the status.
 #[derive(Default)]
 pub struct Findings {
     data: Option<Verdict>,
-    keys: Option<Option<StoredKeys>>,
+    keys: Option<StoredKeys>,
     deployed: Option<Verdict>,
+    accepted: Option<Verdict>,
+    /// The revision of the stored data, if the history lacks it.
+    pub found: Option<Revision>,
     pub targets: Option<Vec<TargetStatus>>,
     pub problems: Problems,
 }
@@ -31,26 +38,44 @@ fn said(holds: bool, reason: &str, message: &str) -> Option<Verdict> {
 impl Findings {
     /// Judges what the store gave, and returns the data if it is fit to deliver.
     pub fn judge(&mut self, resource: &RemoteSecret, stored: Result<Stored, Problem>) -> Option<Arc<Data>> {
-        let data = stored.map(|stored| stored.data);
-        self.keys = data.as_ref().ok().map(|data| data.as_deref().map(StoredKeys::of));
-        let (reason, message) = match data {
+        let key = Key::of(&resource.metadata);
+        let (reason, message) = match stored {
             Err(problem) => {
                 self.problems.add(problem.clone());
                 ("Error", problem.message)
             }
-            Ok(None) => {
-                (AWAITING_DATA, format!("the store has no data for {}; upload some", Key::of(&resource.metadata)))
+            Ok(Stored { data: None, is_recoverable, .. }) => {
+                let or = if is_recoverable { ", or have an admin recover the deleted copy that it has" } else { "" };
+                if resource.status.as_ref().is_some_and(Status::had_data) {
+                    let fix = "check that --store is right, and else upload it again";
+                    let message = format!("the store has no data for {key}, though it had; {fix}{or}");
+                    self.problems.add(Problem::retry(DATA_LOST, &message));
+                    (DATA_LOST, message)
+                } else {
+                    (AWAITING_DATA, format!("the store has no data for {key}; upload some{or}"))
+                }
             }
-            Ok(Some(data)) => match upload::check_keys(&resource.spec.secret, &data) {
-                Err(problem) => (AWAITING_DATA, problem.message),
-                Ok(()) => {
+            Ok(Stored { data: Some(data), .. }) => {
+                self.keys = Some(StoredKeys::of(&data));
+                let Err(problem) = upload::check_keys(&resource.spec.secret, &data) else {
                     self.data = said(true, "DataFound", "the store has the data");
                     return Some(data);
-                }
-            },
+                };
+                (AWAITING_DATA, problem.message)
+            }
         };
         self.data = said(false, reason, &message);
         None
+    }
+
+    /// Names the newest rejected upload that nothing has passed. That there is none is known only if the pass `saw_all`.
+    pub fn add_rejections(&mut self, observed: &Observed<'_>, saw_all: bool) {
+        self.accepted = match observed.rejected.iter().rfind(|rejection| !rejection.is_superseded) {
+            Some(Rejection { upload, failure: Failure { problem, .. }, .. }) => {
+                said(false, problem.reason, &format!("upload {} is rejected: {problem}", upload.key))
+            }
+            None => said(true, "NoneRejected", "no rejected upload waits").filter(|_| saw_all),
+        };
     }
 
     /// Adds the results of a plan that was carried out.
@@ -84,12 +109,15 @@ pub fn conclude(resource: &RemoteSecret, findings: &Findings) -> (Status, bool) 
     // A new RemoteSecret that waits for its first upload is nothing to warn about.
     let is_just_new = status.conditions.is_empty() && findings.problems.all().is_empty() && findings.deployed.is_none();
     let is_change = set_condition(&mut status.conditions, READY, findings.verdict().finding(), generation);
-    for (type_, verdict) in [("DataObtained", &findings.data), ("Deployed", &findings.deployed)] {
+    let others =
+        [("DataObtained", &findings.data), ("Deployed", &findings.deployed), (UPLOADS_ACCEPTED, &findings.accepted)];
+    for (type_, verdict) in others {
         if let Some(verdict) = verdict {
             set_condition(&mut status.conditions, type_, verdict.finding(), generation);
         }
     }
-    status.secret = findings.keys.clone().unwrap_or(status.secret);
+    status.secret = findings.keys.clone().or(status.secret);
+    findings.found.iter().for_each(|entry| entry.clone().enter(&mut status.history));
     status.targets = findings.targets.clone().unwrap_or(status.targets);
     (status, is_change && !is_just_new)
 }

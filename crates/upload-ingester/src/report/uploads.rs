@@ -10,9 +10,10 @@ use kube::api::{Api, DeleteParams, PostParams, Preconditions};
 
 use crate::audit;
 use crate::context::Context;
+use crate::failure::{Failure, Stage};
 use crate::memory::Failing;
-use crate::names::UPLOAD_FAILED;
-use crate::upload::{Failure, Pending, Stage};
+use crate::names::{REJECTED, UPLOAD_FAILED};
+use crate::upload::Pending;
 
 /// Kubernetes drops an Event after an hour, so one that still holds is checked this often.
 const RECHECK: Duration = Duration::from_secs(600);
@@ -43,7 +44,7 @@ pub async fn failed(context: &Context, upload: &Pending, failure: &Failure, keys
     }
     memory.uploads().confirm(upload.key.clone());
     if check_at <= now {
-        let published = publish(context, upload, message).await;
+        let published = publish(context, upload, failure).await;
         check_at =
             now + published.inspect_err(|it| tracing::warn!(reason = it.reason, "{it}")).map_or(RETRY, |()| RECHECK);
         let failing = Failing { upload: upload.clone(), message: message.clone(), since, check_at };
@@ -69,16 +70,17 @@ pub async fn succeeded(context: &Context, Pending { key, .. }: &Pending) -> Resu
     Ok(())
 }
 
-async fn publish(context: &Context, Pending { key, uid, .. }: &Pending, message: &str) -> Result<(), Problem> {
-    let finding = Finding { holds: false, reason: UPLOAD_FAILED, message };
+async fn publish(context: &Context, Pending { key, uid, .. }: &Pending, failure: &Failure) -> Result<(), Problem> {
+    let finding = Finding { holds: false, reason: UPLOAD_FAILED, message: &failure.problem.message };
     let mut new = event::build(context.process(), event::secret_reference(key, Some(uid.clone())), finding);
     (new.metadata.name, new.metadata.generate_name) = (Some(key.name.clone()), None);
+    new.metadata.annotations = failure.is_rejection.then(|| [(REJECTED.to_owned(), "true".to_owned())].into());
     let result = match get(context, key).await? {
         None => api(context, key).create(&PostParams::default(), &new).await,
         Some(old) if !is_ours(&old) => return Ok(()),
         Some(old) if old.message == new.message && old.involved_object == new.involved_object => return Ok(()),
         Some(old) => {
-            new.metadata = old.metadata;
+            new.metadata.resource_version = old.metadata.resource_version;
             api(context, key).replace(&key.name, &PostParams::default(), &new).await
         }
     };

@@ -3,10 +3,14 @@
 //! The service has no check-and-set, so a write adds a version under a label of ours and then moves
 //! `AWSCURRENT` to it from the version that was read, which fails if somebody else was first.
 //!
+//! A version's ID starts with its revision. A replaced one gets a label with that number, which keeps AWS from
+//! pruning it, and numbers a version that somebody else wrote.
+//!
 //! A name that waits for deletion can be reused only by restoring it. So deleting labels the current
 //! version first, and a version with that label reads as absent however the reuse is interrupted.
 
 mod client;
+mod revisions;
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -15,17 +19,14 @@ use std::time::Duration;
 use clap::Args;
 use common::http::Http;
 use common::secret::Data;
-use common::{Key, Problem, lock, text};
+use common::{Key, Problem, lock};
 use tokio::time::{Instant, sleep};
 
 use super::layout::{self, AwsValue, Layout};
-use super::{Call, Store, Stored};
+use super::{Call, Store, Stored, Write, lost_race};
 use client::{CURRENT, Client, Fault, Found};
+use revisions::{DELETED, STAGED, version_id};
 
-/// The label under which a version is added. It stays on the newest one.
-const STAGED: &str = "QUINTET_STAGED";
-/// The label of the version that was current at the last deletion. It also keeps AWS from pruning it.
-const DELETED: &str = "QUINTET_DELETED";
 /// Stands for the version of a secret that waits for deletion. Real ones are at least 32 long.
 const WAITING: &str = "waiting";
 /// Reads are eventually consistent: for this long, one that still shows what we replaced is repeated.
@@ -53,120 +54,153 @@ pub struct SecretsManager {
     client: Client,
     prefix: String,
     layout: Layout,
-    purge: bool,
+    keep: u64,
     /// The versions that recent writes replaced, and when.
     replaced: Mutex<HashMap<Key, (Option<String>, Instant)>>,
 }
 
 impl Store for SecretsManager {
-    fn read<'a>(&'a self, key: &'a Key) -> Call<'a, Stored> {
+    fn read<'a>(&'a self, key: &'a Key, known: u64) -> Call<'a, Stored> {
         Box::pin(async move {
             loop {
-                let stored = self.read_once(&self.name(key)).await?;
+                let stored = self.read_once(&self.name(key), known).await?;
                 let lags = |(old, at): &(Option<String>, Instant)| *old == stored.version && at.elapsed() < MAX_LAG;
                 if !lock(&self.replaced).get(key).is_some_and(lags) {
-                    return Ok(stored);
+                    return Ok(Stored { is_behind: stored.revision < known, ..stored });
                 }
                 sleep(MAX_LAG / 20).await;
             }
         })
     }
 
-    fn write<'a>(&'a self, key: &'a Key, data: &'a Data, read: &'a Stored, upload: &'a str) -> Call<'a, ()> {
+    fn read_replaced<'a>(&'a self, key: &'a Key, _: &'a Stored, revision: u64) -> Call<'a, Option<Data>> {
         Box::pin(async move {
-            let (name, value) = (self.name(key), layout::to_aws(key, data, self.layout)?);
-            let result = match read.version.as_deref() {
-                None => self.create(key, &name, &value, upload).await,
-                Some(WAITING) => self.reuse(&name, &value, upload).await,
-                Some(old) => self.replace(&name, &value, upload, old).await,
+            let name = self.name(key);
+            let secret = self.client.describe(&name).await?;
+            let Some(id) = secret.as_ref().and_then(|secret| revisions::find(secret, revision)) else {
+                return Ok(None);
             };
-            match result {
-                Ok(()) => {
+            match self.client.get(&name, Some(id)).await? {
+                Found::Version { value, .. } => data(&name, &value).map(Some),
+                Found::Nothing | Found::WaitingForDeletion => Ok(None),
+            }
+        })
+    }
+
+    fn write<'a>(&'a self, key: &'a Key, new: &'a Write, read: &'a Stored) -> Call<'a, ()> {
+        Box::pin(async move {
+            let (name, value) = (self.name(key), layout::to_aws(key, &new.data, self.layout)?);
+            let won = match read.version.as_deref() {
+                None => self.create(key, &name, &value, new).await,
+                Some(WAITING) => self.reuse(&name, &value, new).await,
+                Some(old) => self.replace(&name, &value, new, old, read.data.as_ref().map(|_| read.revision)).await,
+            };
+            match won {
+                Ok(true) => {
                     let mut replaced = lock(&self.replaced);
                     replaced.retain(|_, (_, at)| at.elapsed() < MAX_LAG);
                     replaced.insert(key.clone(), (read.version.clone(), Instant::now()));
                     Ok(())
                 }
+                Ok(false) => Err(lost_race(key, read)),
                 // AWS has no code of its own for a lost race.
                 Err(problem)
                     if Fault::of(&problem) == Some(Fault::Refused)
-                        && self.read_once(&name).await?.version != read.version =>
+                        && self.read_once(&name, 0).await?.version != read.version =>
                 {
-                    Err(changed(&name))
+                    Err(lost_race(key, read))
                 }
                 Err(problem) => Err(problem),
             }
         })
     }
 
-    fn delete<'a>(&'a self, key: &'a Key) -> Call<'a, ()> {
+    fn delete<'a>(&'a self, key: &'a Key, purge: bool) -> Call<'a, ()> {
         Box::pin(async move {
             let name = self.name(key);
             lock(&self.replaced).remove(key);
-            if !self.purge {
+            if !purge {
                 let Some(secret) = self.client.describe(&name).await?.filter(|secret| !secret.waits_for_deletion)
                 else {
                     return Ok(());
                 };
                 let labelled = secret.version(DELETED);
                 if let Some(current) = secret.version(CURRENT).filter(|&current| Some(current) != labelled) {
-                    self.client.move_label(&name, DELETED, labelled, current).await?;
+                    self.client.move_label(&name, DELETED, labelled, Some(current)).await?;
                 }
             }
-            self.client.delete(&name, self.purge).await
+            self.client.delete(&name, purge).await
         })
     }
 }
 
 impl SecretsManager {
-    pub fn new(http: Http, args: &AwsArgs, layout: Layout, purge: bool) -> Self {
+    pub fn new(http: Http, args: &AwsArgs, layout: Layout, keep: u64) -> Self {
         let prefix = match args.instance_id.as_deref().unwrap_or("spi-1") {
             "" => String::new(),
             id => format!("{id}/"),
         };
-        Self { client: Client::new(http), prefix, layout, purge, replaced: Mutex::default() }
+        Self { client: Client::new(http), prefix, layout, keep, replaced: Mutex::default() }
     }
 
     fn name(&self, key: &Key) -> String {
         format!("{}{key}", self.prefix)
     }
 
-    async fn read_once(&self, name: &str) -> Result<Stored, Problem> {
-        match self.client.get(name).await? {
-            Found::Nothing => Ok(Stored::default()),
-            Found::WaitingForDeletion => Ok(Stored { data: None, version: Some(WAITING.to_owned()) }),
+    async fn read_once(&self, name: &str, known: u64) -> Result<Stored, Problem> {
+        let deleted = |version| Stored { version: Some(version), is_recoverable: true, ..Stored::default() };
+        Ok(match self.client.get(name, None).await? {
+            Found::Nothing => Stored::default(),
+            Found::WaitingForDeletion => deleted(WAITING.to_owned()),
+            Found::Version { id, labels, .. } if labels.iter().any(|label| label == DELETED) => deleted(id),
             Found::Version { id, labels, value } => {
-                let data = (!labels.iter().any(|label| label == DELETED)).then(|| layout::from_aws(&value)).transpose();
-                let data = data.map_err(|cause| layout::unreadable(&format!("{name} in Secrets Manager"), &cause))?;
-                Ok(Stored { data: data.map(Into::into), version: Some(id) })
+                let revision = match revisions::of(&id, &labels) {
+                    Some(revision) => revision,
+                    None => self.client.describe(name).await?.map_or(1, |secret| revisions::next(&secret, known)),
+                };
+                Stored { data: Some(data(name, &value)?.into()), version: Some(id), revision, ..Stored::default() }
             }
-        }
+        })
     }
 
-    async fn create(&self, key: &Key, name: &str, value: &AwsValue, upload: &str) -> Result<(), Problem> {
-        let id = &version_id(upload, "", value);
-        if self.client.create(key, name, value, id).await? {
-            return Ok(());
-        }
+    /// Returns false after a lost race.
+    async fn create(&self, key: &Key, name: &str, value: &AwsValue, new: &Write) -> Result<bool, Problem> {
+        let id = &version_id(new.revision, &new.id, "", value);
         // An admin may have made it without a value, to choose its KMS key. A first version becomes
         // current by itself, and any other means that we lost a race.
-        let labels = self.client.add_version(name, value, id, STAGED).await?;
-        if labels.iter().any(|label| label == CURRENT) { Ok(()) } else { Err(changed(name)) }
+        Ok(self.client.create(key, name, value, id).await?
+            || self.client.add_version(name, value, id, STAGED).await?.iter().any(|label| label == CURRENT))
     }
 
-    async fn replace(&self, name: &str, value: &AwsValue, upload: &str, old: &str) -> Result<(), Problem> {
-        let id = &version_id(upload, old, value);
+    /// Likewise. `revision` is that of the `old` version, unless that was deleted.
+    async fn replace(
+        &self,
+        name: &str,
+        value: &AwsValue,
+        new: &Write,
+        old: &str,
+        revision: Option<u64>,
+    ) -> Result<bool, Problem> {
+        let id = &version_id(new.revision, &new.id, old, value);
         self.client.add_version(name, value, id, STAGED).await?;
-        self.client.move_label(name, CURRENT, Some(old), id).await
+        let secret = self.client.describe(name).await?;
+        let Some(secret) = secret.filter(|secret| secret.version(CURRENT) == Some(old)) else { return Ok(false) };
+        let replaced = revision.filter(|_| self.keep > 0).map(|revision| (old, revision));
+        for (label, from, to) in revisions::relabel(&secret, replaced, self.keep) {
+            self.client.move_label(name, &label, from, to).await?;
+        }
+        self.client.move_label(name, CURRENT, Some(old), Some(id)).await.map(|()| true)
     }
 
-    async fn reuse(&self, name: &str, value: &AwsValue, upload: &str) -> Result<(), Problem> {
-        let secret = self.client.describe(name).await?;
-        let secret = secret.filter(|secret| secret.waits_for_deletion).ok_or_else(|| changed(name))?;
+    /// Likewise.
+    async fn reuse(&self, name: &str, value: &AwsValue, new: &Write) -> Result<bool, Problem> {
+        let Some(secret) = self.client.describe(name).await?.filter(|it| it.waits_for_deletion) else {
+            return Ok(false);
+        };
         match secret.version(CURRENT) {
             Some(old) if secret.version(DELETED) == Some(old) => {
                 self.client.restore(name).await?;
-                self.replace(name, value, upload, old).await
+                self.replace(name, value, new, old, None).await
             }
             // Restoring it would bring back data that somebody else meant to be gone.
             _ => {
@@ -178,16 +212,8 @@ impl SecretsManager {
     }
 }
 
-fn changed(name: &str) -> Problem {
-    Problem::stale(format_args!("{name} in Secrets Manager"))
-}
-
-/// The idempotency token, which becomes the version's ID. AWS ignores a repeat and refuses the same
-/// token with another value, so it covers all that decides the value. The value itself stays out:
-/// the ID is no secret, and returning to earlier data must make a new version.
-fn version_id(upload: &str, replaces: &str, value: &AwsValue) -> String {
-    let is_plain = matches!(value, AwsValue::Text(_));
-    text::sha256_hex(format!("{upload} {replaces} {is_plain}").as_bytes())
+fn data(name: &str, value: &AwsValue) -> Result<Data, Problem> {
+    layout::from_aws(value).map_err(|cause| layout::unreadable(&format!("{name} in Secrets Manager"), &cause))
 }
 
 #[cfg(test)]
@@ -196,7 +222,7 @@ mod tests {
 
     #[test]
     fn a_versions_id_follows_the_upload_and_what_it_replaces_but_not_the_values() {
-        let id = |upload, replaces, value| version_id(upload, replaces, &value);
+        let id = |upload, replaces, value| version_id(1, upload, replaces, &value);
         let text = |value: &str| AwsValue::Text(value.to_owned());
         let first = id("u1", "", text("a"));
         assert_eq!((first.len(), &first), (64, &id("u1", "", text("b"))));

@@ -1,101 +1,125 @@
 //! The `kubernetes` store: one Secret per RemoteSecret, in the controller's own namespace.
 //!
-//! Deleting first saves a copy under another name, so a reused name neither sees nor overwrites
-//! the old data. The copy is erased after thirty days.
+//! Replacing or deleting first saves a copy under another name, so a reused name neither sees nor
+//! overwrites deleted data. A copy is erased after thirty days, or when its namespace's budget is spent.
+
+mod copies;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use common::secret::{self, Data, Mark, Origin, Owner, Parts, Step, Written};
-use common::{Key, Problem, Process, list, text};
+use common::secret::{self, Data, Mark, Origin, Parts, Step, Written};
+use common::{Key, Problem, Process, retry, text};
 use futures::future::LocalBoxFuture;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{ListParams, PartialObjectMeta};
-use serde_json::{Map, Value, json};
+use kube::api::{PartialObjectMeta, Patch, PatchParams};
+use kube::core::{Request, Resource};
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use serde_json::json;
+use tokio::sync::Notify;
+use tokio::time::timeout;
 
-use super::{Call, Refusal, Store, Stored};
+use super::{Call, Refusal, Store, Stored, Write};
 use crate::api::Strings;
+use crate::names::REVISION;
+use copies::{Copies, DELETED, ERASE_AFTER, REPLACED, SIZE, values};
 
-/// The owner's kind in an entry's mark. It differs from a delivered Secret's, so neither passes for the other.
-const OWNER_KIND: &str = "RemoteSecretData";
-/// The label of the copy that deleting leaves.
-const DELETED_LABEL: &str = "quintet.dev/deleted";
-/// When that copy may be erased.
-const ERASE_AFTER: &str = "quintet.dev/erase-after";
 /// Which upload wrote an entry last.
 const UPLOAD: &str = "quintet.dev/upload";
+const DEFAULT_BUDGET: u64 = 16 << 20;
 const RECOVERY_WINDOW: Duration = Duration::from_secs(30 * 24 * 3600);
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// The store.
 pub struct Secrets {
     client: kube::Client,
     namespace: String,
     labels: Strings,
-    purge: bool,
+    keep: u64,
+    copies: Copies,
+    /// Brings the upkeep forward.
+    untidy: Notify,
 }
 
 impl Store for Secrets {
-    fn read<'a>(&'a self, key: &'a Key) -> Call<'a, Stored> {
+    fn read<'a>(&'a self, key: &'a Key, _: u64) -> Call<'a, Stored> {
         Box::pin(async move {
-            let Some(entry) = self.get(key).await? else { return Ok(Stored::default()) };
-            let data: Data = entry.data.into_iter().flatten().map(|(name, value)| (name, value.0)).collect();
-            Ok(Stored { data: Some(data.into()), version: entry.metadata.resource_version })
+            let Some(entry) = self.get(key, &copies::entry_name(key)).await? else {
+                let is_recoverable = self.copies.of(key).await?.iter().any(|copy| copy.is_deleted);
+                return Ok(Stored { is_recoverable, ..Stored::default() });
+            };
+            Ok(Stored {
+                revision: copies::revision(&entry.metadata),
+                written_by: secret::annotation(&entry, UPLOAD).map(str::to_owned),
+                version: entry.metadata.resource_version.clone(),
+                data: Some(values(entry).into()),
+                ..Stored::default()
+            })
         })
     }
 
-    fn write<'a>(&'a self, key: &'a Key, data: &'a Data, read: &'a Stored, upload: &'a str) -> Call<'a, ()> {
+    fn read_replaced<'a>(&'a self, key: &'a Key, _: &'a Stored, revision: u64) -> Call<'a, Option<Data>> {
         Box::pin(async move {
-            let size: usize = data.values().map(Vec::len).sum();
+            let mut copies = self.copies.of(key).await?.into_iter();
+            let Some(copy) = copies.find(|it| !it.is_deleted && it.revision == revision) else { return Ok(None) };
+            Ok(self.get(key, &copy.name).await?.filter(|it| copies::revision(&it.metadata) == revision).map(values))
+        })
+    }
+
+    fn write<'a>(&'a self, key: &'a Key, new: &'a Write, read: &'a Stored) -> Call<'a, ()> {
+        Box::pin(async move {
+            let size: usize = new.data.values().map(Vec::len).sum();
             if size > secret::MAX_SIZE {
                 let message = format!("the data of {key} would be {size} bytes, over the limit of 1 MiB; upload less");
                 return Err(Problem::await_edit(Refusal::TooLarge.word(), message));
             }
-            let place = self.place(key);
-            let values: BTreeMap<_, _> =
-                data.iter().map(|(name, value)| (name.clone(), ByteString(value.clone()))).collect();
-            let step = match &read.version {
-                None => {
-                    let mut metadata = self.marked(&place, key);
-                    metadata.annotations.get_or_insert_default().insert(UPLOAD.to_owned(), upload.to_owned());
-                    creation(metadata, Some(values))
+            // The copies take turns, so that one request saves the newest and drops the oldest. There is one more
+            // than can be restored, or restoring the oldest would overwrite it before that is safe.
+            if let Some(old) = read.data.as_ref().filter(|_| self.keep > 0) {
+                let name = copies::replaced_name(key, read.revision % (self.keep + 1));
+                self.save_copy(key, &name, REPLACED, read.revision, old).await?;
+            }
+            let mut metadata = self.metadata(key, &copies::entry_name(key), new.revision);
+            metadata.annotations.get_or_insert_default().insert(UPLOAD.to_owned(), new.id.clone());
+            metadata.resource_version.clone_from(&read.version);
+            match &read.data {
+                None => drop(self.create(metadata, &new.data).await?),
+                Some(old) => {
+                    let removed = old.keys().map(|name| (name.clone(), None));
+                    let data: BTreeMap<_, _> =
+                        removed.chain(encoded(&new.data).map(|(name, it)| (name, Some(it)))).collect();
+                    let (place, patch) = (Key::of(&metadata), json!({"metadata": metadata, "data": data}));
+                    drop(data);
+                    secret::write(&self.client, &place, Step::Patch(patch)).await?;
                 }
-                Some(version) => {
-                    let old = read.data.iter().flat_map(|data| data.keys());
-                    let mut changes: Map<_, _> = old.map(|name| (name.clone(), Value::Null)).collect();
-                    changes.extend(values.into_iter().map(|(name, value)| (name, json!(value))));
-                    let metadata =
-                        json!({"resourceVersion": version, "labels": self.labels, "annotations": {UPLOAD: upload}});
-                    Step::Patch(json!({"metadata": metadata, "data": changes}))
-                }
-            };
-            self.save(&place, step).await
+            }
+            // The rest are those of deleted data whose name is reused, or of a higher --keep-revisions.
+            let kept = new.revision.saturating_sub(self.keep + 1)..new.revision;
+            self.tidy(key, |revision| !kept.contains(&revision)).await;
+            Ok(())
         })
     }
 
-    fn delete<'a>(&'a self, key: &'a Key) -> Call<'a, ()> {
+    fn delete<'a>(&'a self, key: &'a Key, purge: bool) -> Call<'a, ()> {
         Box::pin(async move {
-            let Some(entry) = self.get(key).await? else { return Ok(()) };
-            let place = self.place(key);
-            if !self.purge {
-                // The name follows from the entry's version, so a repeat finds its own copy.
-                let state = format!("{:?}{:?}", entry.metadata.uid, entry.metadata.resource_version);
-                let name = format!("{}-deleted-{}", place.name, &text::sha256_hex(state.as_bytes())[..8]);
-                let copy = Key::new(&self.namespace, name);
-                let mut metadata = self.marked(&copy, key);
-                metadata.labels.get_or_insert_default().insert(DELETED_LABEL.to_owned(), "true".to_owned());
-                let until = common::status::whole_seconds(Timestamp::now() + RECOVERY_WINDOW);
-                metadata.annotations.get_or_insert_default().insert(ERASE_AFTER.to_owned(), until.to_string());
-                match self.save(&copy, creation(metadata, entry.data)).await {
-                    Err(problem) if problem.is_stale() && secret::get(&self.client, &copy).await?.is_some() => {}
-                    result => result?,
-                }
+            if purge {
+                self.copies.erase_replaced(key, |_| true).await?;
             }
-            secret::write(&self.client, &place, Step::Delete(Box::new(entry.metadata))).await.map(drop)
+            let Some(entry) = self.get(key, &copies::entry_name(key)).await? else { return Ok(()) };
+            let metadata = entry.metadata.clone();
+            if !purge {
+                // The name follows from the entry's version, so a repeat finds its own copy.
+                let state = text::sha256_hex(format!("{:?}{:?}", metadata.uid, metadata.resource_version).as_bytes());
+                let name = copies::deleted_name(key, &state[..8]);
+                self.save_copy(key, &name, DELETED, copies::revision(&metadata), &values(entry)).await?;
+            }
+            secret::write(&self.client, &Key::of(&metadata), Step::Delete(Box::new(metadata))).await?;
+            self.tidy(key, |_| false).await;
+            Ok(())
         })
     }
 
@@ -103,90 +127,115 @@ impl Store for Secrets {
         true
     }
 
-    /// Erases the copies of deleted data as they come due.
     fn maintain(&self) -> LocalBoxFuture<'_, Infallible> {
         Box::pin(async {
+            self.copies.begin_term().await;
+            let (mut failures, mut relist) = (0, false);
             loop {
-                if let Err(problem) = self.erase_due().await {
+                if let Err(problem) = self.copies.upkeep(relist).await {
                     tracing::warn!(reason = problem.reason, "{problem}");
+                    (failures, relist) = (failures + 1, false);
+                    tokio::time::sleep(retry::backoff(failures)).await;
+                } else {
+                    (failures, relist) = (0, timeout(UPKEEP_INTERVAL, self.untidy.notified()).await.is_err());
                 }
-                tokio::time::sleep(EXPIRY_INTERVAL).await;
             }
         })
     }
 }
 
 impl Secrets {
-    pub fn new(process: &Process, labels: Strings, purge: bool) -> Self {
-        Self { client: process.client.clone(), namespace: process.namespace.to_string(), labels, purge }
+    pub fn new(process: &Process, labels: Strings, keep: u64, budget: Option<u64>) -> Self {
+        let copies = Copies::new(process, budget.unwrap_or(DEFAULT_BUDGET));
+        let (client, namespace) = (process.client.clone(), process.namespace.to_string());
+        Self { client, namespace, labels, keep, copies, untidy: Notify::new() }
     }
 
-    async fn erase_due(&self) -> Result<(), Problem> {
-        let selector = format!("{}={OWNER_KIND},{DELETED_LABEL}", secret::OWNER_LABEL);
-        let (params, mut due) = (ListParams::default().labels(&selector).limit(50), Vec::new());
-        let keep = |copy: PartialObjectMeta<Secret>| due.extend(Some(copy.metadata).filter(is_due));
-        list::each(&self.client, Some(&self.namespace), params, keep).await.map_err(|error| {
-            Problem::kube(format_args!("list the deleted data in namespace {}", self.namespace), &error)
-        })?;
-        for copy in due {
-            let key = Key::of(&copy);
-            secret::write(&self.client, &key, Step::Delete(Box::new(copy))).await?;
-            tracing::info!(target: common::log::AUDIT, object = %key, action = "erase", "erased deleted data");
-        }
-        Ok(())
-    }
-
-    /// The Secret that holds the data of `key`.
-    fn place(&self, key: &Key) -> Key {
-        Key::new(&self.namespace, format!("data-{}", &text::sha256_hex(key.to_string().as_bytes())[..40]))
-    }
-
-    /// The mark is not bound to the name, so that a copy can be put back under the entry's.
-    fn marked(&self, place: &Key, key: &Key) -> ObjectMeta {
-        let (mut labels, mut annotations) = (self.labels.clone(), Strings::new());
-        Mark { owner: owner(key), origin: Origin::Created, parts: Parts::default() }
-            .stamp(&mut labels, &mut annotations);
-        ObjectMeta {
-            namespace: Some(place.namespace.clone()),
-            name: Some(place.name.clone()),
-            labels: Some(labels),
-            annotations: Some(annotations),
-            ..ObjectMeta::default()
+    /// Erases the replaced revisions that are `unwanted`, and what is over the budget. A failure is not the
+    /// write's, which has happened, and is left to the upkeep.
+    async fn tidy(&self, key: &Key, unwanted: impl Fn(u64) -> bool) {
+        if self.copies.erase_replaced(key, unwanted).await.and(self.copies.evict(&key.namespace).await).is_err() {
+            self.untidy.notify_one();
         }
     }
 
-    async fn get(&self, key: &Key) -> Result<Option<Secret>, Problem> {
-        let place = self.place(key);
+    async fn get(&self, key: &Key, name: &str) -> Result<Option<Secret>, Problem> {
+        let place = Key::new(&self.namespace, name);
         let entry = secret::get(&self.client, &place).await?;
-        let is_ours = |entry: &Secret| Mark::of(&entry.metadata).is_some_and(|mark| mark.owner == owner(key));
-        if entry.as_ref().is_none_or(is_ours) {
+        if entry.as_ref().is_none_or(|it| Mark::of(&it.metadata).is_some_and(|mark| mark.owner == copies::owner(key))) {
             return Ok(entry);
         }
         let message = format!("Secret {place} is not marked as the stored data of {key}; have an admin delete it");
         Err(Problem::retry("Conflict", message))
     }
 
-    async fn save(&self, place: &Key, step: Step) -> Result<(), Problem> {
-        match secret::write(&self.client, place, step).await? {
-            Written::NamespaceTerminating => Err(Problem::retry(
+    /// The mark is not bound to the name, so that a copy can be put back under the entry's.
+    fn metadata(&self, key: &Key, name: &str, revision: u64) -> ObjectMeta {
+        let (mut labels, mut annotations) = (self.labels.clone(), [(REVISION.to_owned(), revision.to_string())].into());
+        let mark = Mark { owner: copies::owner(key), origin: Origin::Created, parts: Parts::default() };
+        mark.stamp(&mut labels, &mut annotations);
+        let (namespace, name) = (Some(self.namespace.clone()), Some(name.to_owned()));
+        ObjectMeta { namespace, name, labels: Some(labels), annotations: Some(annotations), ..ObjectMeta::default() }
+    }
+
+    async fn save_copy(&self, key: &Key, name: &str, label: &str, revision: u64, data: &Data) -> Result<(), Problem> {
+        let mut metadata = self.metadata(key, name, revision);
+        metadata.labels.get_or_insert_default().insert(label.to_owned(), "true".to_owned());
+        let until = common::status::whole_seconds(Timestamp::now() + RECOVERY_WINDOW).to_string();
+        let notes = [(ERASE_AFTER.to_owned(), until), (SIZE.to_owned(), copies::size(data).to_string())];
+        metadata.annotations.get_or_insert_default().extend(notes);
+        let known = self.copies.of(key).await?.into_iter().find(|copy| copy.name == name);
+        metadata.resource_version = known.map(|copy| copy.version.to_string());
+        let saved = match self.save(metadata.clone(), data).await {
+            // A reply was lost, or an admin has touched the copy.
+            Err(problem) if problem.is_stale() => {
+                metadata.resource_version = self.get(key, name).await?.and_then(|it| it.metadata.resource_version);
+                self.save(metadata, data).await
+            }
+            saved => saved,
+        };
+        saved.map(|saved| self.copies.record(&saved))
+    }
+
+    /// Creates a copy or, if `metadata` has a version, overwrites that one, whose keys are not known.
+    async fn save(&self, metadata: ObjectMeta, data: &Data) -> Result<ObjectMeta, Problem> {
+        if metadata.resource_version.is_none() {
+            return self.create(metadata, data).await;
+        }
+        let place = Key::of(&metadata);
+        let patch = Patch::Merge(json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": metadata.resource_version},
+            {"op": "add", "path": "/metadata/labels", "value": metadata.labels},
+            {"op": "add", "path": "/metadata/annotations", "value": metadata.annotations},
+            {"op": "add", "path": "/data", "value": encoded(data).collect::<BTreeMap<_, _>>()},
+        ]));
+        let send = async move {
+            let requests = Request::new(Secret::url_path(&(), Some(&self.namespace)));
+            let request =
+                requests.patch_metadata(metadata.name.as_deref().unwrap_or_default(), &PatchParams::default(), &patch);
+            drop(patch);
+            let mut request = request.map_err(kube::Error::BuildRequest)?;
+            request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json-patch+json"));
+            self.client.request::<PartialObjectMeta<Secret>>(request).await
+        };
+        send.await
+            .map(|it| it.metadata)
+            .map_err(|error| Problem::kube_write(format_args!("update Secret {place}"), &error))
+    }
+
+    async fn create(&self, metadata: ObjectMeta, data: &Data) -> Result<ObjectMeta, Problem> {
+        let place = Key::of(&metadata);
+        let secret = Box::new(Secret { metadata, data: Some(encoded(data).collect()), ..Secret::default() });
+        match secret::write(&self.client, &place, Step::Create { secret, by_name: false }).await? {
+            Written::Saved(saved) => Ok(saved.metadata),
+            _ => Err(Problem::retry(
                 "StoreUnavailable",
                 format!("the store's namespace {} is being deleted; install the controller again", self.namespace),
             )),
-            _ => Ok(()),
         }
     }
 }
 
-fn owner(key: &Key) -> Owner {
-    Owner::new(OWNER_KIND, key.clone())
-}
-
-fn creation(metadata: ObjectMeta, data: Option<BTreeMap<String, ByteString>>) -> Step {
-    Step::Create { secret: Box::new(Secret { metadata, data, ..Secret::default() }), by_name: false }
-}
-
-/// A copy without a readable date is kept.
-fn is_due(copy: &ObjectMeta) -> bool {
-    let until = crate::names::annotation(copy, ERASE_AFTER).and_then(|until| until.parse::<Timestamp>().ok());
-    until.is_some_and(|until| until <= Timestamp::now())
+fn encoded(data: &Data) -> impl Iterator<Item = (String, ByteString)> {
+    data.iter().map(|(name, value)| (name.clone(), ByteString(value.clone())))
 }

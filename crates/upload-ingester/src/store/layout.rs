@@ -15,6 +15,8 @@ use common::{Key, Problem, text};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
+use crate::names;
+
 const TOO_LARGE: &str = super::Refusal::TooLarge.word();
 /// Vault's default limits on one string and on one stored entry are 1 MiB, and it adds a little.
 const VAULT_MAX_SIZE: usize = 1_000_000;
@@ -141,11 +143,9 @@ fn not_an_object(error: serde_json::Error) -> String {
 
 /// Key names are published in the status, so only what a Secret can hold may pass.
 fn checked(name: String) -> Result<String, String> {
-    let allowed = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-    if allowed && (1..=253).contains(&name.len()) && name != "." && !name.starts_with("..") {
-        return Ok(name);
-    }
-    Err("has a key that a Secret cannot hold (up to 253 letters, digits, '-', '_' and '.')".to_owned())
+    Some(name)
+        .filter(|name| names::is_key(name))
+        .ok_or_else(|| format!("has a key that a Secret cannot hold ({})", names::KEY_RULE))
 }
 
 #[cfg(test)]

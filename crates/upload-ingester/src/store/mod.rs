@@ -3,6 +3,7 @@
 //! Every store keeps these promises:
 //! - "No data" is certain. A wrong mount, a denial or an outage is an error, never an absence.
 //! - A write is a check-and-set against the [`Stored`] that was read.
+//! - Each write is a numbered revision. The store itself knows the number, and keeps what was replaced.
 //! - Deleted data reads as absent, and an admin can recover it for at least seven days. It never
 //!   comes back by itself: a later write under the same name starts from nothing.
 //! - A problem's message holds no value, and stays the same while its cause does.
@@ -25,24 +26,25 @@ use futures::future::LocalBoxFuture;
 
 use layout::Layout;
 
+/// A history lists ten revisions, and Vault keeps as many versions.
+const MOST_KEPT: u64 = 9;
+
 /// A call to a store.
 pub type Call<'a, T> = LocalBoxFuture<'a, Result<T, Problem>>;
 
 pub trait Store {
-    /// Reads the current data.
-    fn read<'a>(&'a self, key: &'a Key) -> Call<'a, Stored>;
+    /// Reads the current data. `known` is the latest revision that the caller has seen, or 0.
+    fn read<'a>(&'a self, key: &'a Key, known: u64) -> Call<'a, Stored>;
 
-    /// Replaces the data if the store still holds what `read` found, and fails with
-    /// [`Problem::stale`] if not. The caller leaves out writes that would change nothing.
-    ///
-    /// `upload` is 64 hex digits that identify one version of one upload and say nothing about its
-    /// values. It is the same on every retry, also after a restart. A retry of a partial upload
-    /// may carry other data, but then `read` has another version.
-    fn write<'a>(&'a self, key: &'a Key, data: &'a Data, read: &'a Stored, upload: &'a str) -> Call<'a, ()>;
+    /// Reads a revision that was replaced, if it is still kept.
+    fn read_replaced<'a>(&'a self, key: &'a Key, current: &'a Stored, revision: u64) -> Call<'a, Option<Data>>;
 
-    /// Deletes the data so that an admin can recover it or, with `--purge-on-delete`, erases it. It
-    /// succeeds if there is none, and may be repeated.
-    fn delete<'a>(&'a self, key: &'a Key) -> Call<'a, ()>;
+    /// Replaces the data if the store still holds what `read` found, and fails as [`lost_race`] says if not.
+    fn write<'a>(&'a self, key: &'a Key, new: &'a Write, read: &'a Stored) -> Call<'a, ()>;
+
+    /// Deletes the data so that an admin can recover it or, with `purge`, erases it and its revisions.
+    /// It succeeds if there is none, and may be repeated.
+    fn delete<'a>(&'a self, key: &'a Key, purge: bool) -> Call<'a, ()>;
 
     /// Whether a write against [`Stored::default`] may stand in for a read that finds nothing. In the
     /// outside stores only a read tells deleted data and a wrong mount from an absence.
@@ -64,6 +66,39 @@ pub struct Stored {
     /// What the store needs for a check-and-set. Only the store that made it looks inside. Deleted
     /// data may have one too.
     pub version: Option<String>,
+    /// The number of the data. Without data, that of the last there was if the store knows it, or 0.
+    pub revision: u64,
+    /// The [`Write::id`] that made the data, if the store records it.
+    pub written_by: Option<String>,
+    /// Whether there is no data, but a deleted copy.
+    pub is_recoverable: bool,
+    /// Whether it is older than a write that is known. Then either a replica has answered from the past, or the
+    /// store was set back, and only a check-and-set can tell which.
+    pub is_behind: bool,
+}
+
+/// New data.
+pub struct Write {
+    pub data: Arc<Data>,
+    pub revision: u64,
+    /// 64 hex digits that identify one version of one upload, or a like cause, and say nothing about the values.
+    /// It is the same on every retry, also after a restart. A retry of a partial upload may carry other data, but
+    /// then what was read has another version.
+    pub id: String,
+}
+
+/// The failure to act on a read that is behind.
+pub fn lagging(key: &Key) -> Problem {
+    let message = format!(
+        "the store answers for {key} with less than was written; a replica that lags is waited for, and if the store \
+         was set back, make a full upload"
+    );
+    Problem::retry("Lagging", message)
+}
+
+/// The failure of a check-and-set.
+fn lost_race(key: &Key, read: &Stored) -> Problem {
+    if read.is_behind { lagging(key) } else { Problem::stale(format_args!("the stored data of {key}")) }
 }
 
 common::reasons! {
@@ -81,7 +116,7 @@ common::reasons! {
 pub struct StoreArgs {
     /// Where uploaded data is kept
     #[arg(long, alias = "tokenstorage", value_name = "STORE", default_value = "kubernetes")]
-    store: Kind,
+    pub store: Kind,
 
     /// How an outside store's entries are written; both layouts are always read
     #[arg(long, value_name = "LAYOUT", default_value = "plain")]
@@ -89,7 +124,19 @@ pub struct StoreArgs {
 
     /// Erase a deleted RemoteSecret's data at once, with no way to recover it
     #[arg(long)]
-    purge_on_delete: bool,
+    pub purge_on_delete: bool,
+
+    /// How many replaced revisions can be restored, up to 9
+    #[arg(long, value_name = "COUNT", default_value = "5", value_parser = clap::value_parser!(u64).range(..=MOST_KEPT))]
+    pub keep_revisions: u64,
+
+    /// What one namespace's replaced and deleted data may take in the kubernetes store [default: 16Mi]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    copy_budget: Option<u64>,
+
+    /// Move the data that the store lacks from this one
+    #[arg(long, value_name = "STORE")]
+    pub migrate_from: Option<Kind>,
 
     #[command(flatten)]
     labels: LabelArgs,
@@ -102,7 +149,7 @@ pub struct StoreArgs {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum Kind {
+pub enum Kind {
     /// Secrets in the controller's own namespace
     Kubernetes,
     /// A KV version 2 engine of Vault
@@ -111,25 +158,55 @@ enum Kind {
     Aws,
 }
 
-/// Checks the flags and prepares the store that they choose. It calls nothing, so a store that is down
-/// does not stop the start.
-pub fn open(process: &Process, args: &StoreArgs, outbound: &OutboundArgs) -> anyhow::Result<Box<dyn Store>> {
-    let (http, layout, purge) = (|| Http::new(process, outbound), args.store_layout, args.purge_on_delete);
-    ensure!(
-        args.store == Kind::Vault || args.vault == Default::default(),
-        "a --vault-* flag is given for another store; add --store vault, or remove the flag"
-    );
-    ensure!(
-        args.store == Kind::Aws || args.aws == Default::default(),
-        "--instance-id is given for another store; add --store aws, or remove the flag"
-    );
+/// Checks the flags and prepares a store. It calls nothing, so a store that is down does not stop the start.
+pub fn open(
+    kind: Kind,
+    process: &Process,
+    args: &StoreArgs,
+    outbound: &OutboundArgs,
+) -> anyhow::Result<Box<dyn Store>> {
+    let (http, layout, keep) = (|| Http::new(process, outbound), args.store_layout, args.keep_revisions);
+    for (flag, is_given, store, name) in [
+        ("a --vault-* flag", args.vault != Default::default(), Kind::Vault, "vault"),
+        ("--instance-id", args.aws != Default::default(), Kind::Aws, "aws"),
+        ("--copy-budget", args.copy_budget.is_some(), Kind::Kubernetes, "kubernetes"),
+    ] {
+        let is_used = args.store == store || args.migrate_from == Some(store);
+        ensure!(is_used || !is_given, "{flag} is given for another store; add --store {name}, or remove the flag");
+    }
     ensure!(
         args.store != Kind::Kubernetes || layout == Layout::Plain,
         "--store-layout encoded has no meaning for --store kubernetes; remove it, or choose another store"
     );
-    Ok(match args.store {
-        Kind::Kubernetes => Box::new(kubernetes::Secrets::new(process, args.labels.labels(), purge)),
-        Kind::Vault => Box::new(vault::Vault::new(process, http()?, &args.vault, layout, purge)?),
-        Kind::Aws => Box::new(aws::SecretsManager::new(http()?, &args.aws, layout, purge)),
+    ensure!(args.migrate_from != Some(args.store), "--migrate-from names the same store as --store; change one");
+    Ok(match kind {
+        Kind::Kubernetes => Box::new(kubernetes::Secrets::new(process, args.labels.labels(), keep, args.copy_budget)),
+        Kind::Vault => Box::new(vault::Vault::new(process, http()?, &args.vault, layout)?),
+        Kind::Aws => Box::new(aws::SecretsManager::new(http()?, &args.aws, layout, keep)),
     })
+}
+
+/// A number of bytes, as Kubernetes spells it.
+fn size(text: &str) -> Result<u64, &'static str> {
+    const UNITS: [(&str, u64); 7] = [
+        ("Ki", 1 << 10),
+        ("Mi", 1 << 20),
+        ("Gi", 1 << 30),
+        ("k", 1000),
+        ("M", 1_000_000),
+        ("G", 1_000_000_000),
+        ("", 1),
+    ];
+    let in_unit = |(unit, bytes): (&str, u64)| text.trim().strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(bytes);
+    UNITS.into_iter().find_map(in_unit).ok_or("give a whole number of bytes, or one such as 512Ki, 16Mi or 1Gi")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_size_is_a_quantity() {
+        let sizes = ["16Mi", " 8Ki\n", "2M", "4096", "16MB", "16m", "-1", "1.5Gi", "99999999999999Gi"];
+        let expected = [Some(16 << 20), Some(8192), Some(2_000_000), Some(4096), None, None, None, None, None];
+        assert_eq!(sizes.map(|text| super::size(text).ok()), expected);
+    }
 }

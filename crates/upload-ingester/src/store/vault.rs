@@ -1,237 +1,167 @@
 //! The `vault` store: one entry of a KV version 2 engine per RemoteSecret, at `<namespace>/<name>`.
 //!
+//! Revisions are the entry's versions. Those do not start at 1 for a reused name, older data or moved data,
+//! so a second entry, `<name>@revisions`, ties the two counts together. Data without one is revision 1.
+//!
 //! Deleting hides the latest version. Vault keeps only ten, so a reused name could soon push that
-//! one out: a hidden copy is saved first, at `<name>@deleted`, where no RemoteSecret can reach.
+//! one out: a hidden copy is saved first, at `<name>@deleted`. No RemoteSecret can reach either name.
 
 mod api;
 mod args;
+mod engine;
 mod login;
 
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
-use common::http::{Http, Reply};
+use common::http::Http;
 use common::secret::Data;
 use common::{Key, Problem, Process};
 use futures::future::LocalBoxFuture;
-use reqwest::{Method, StatusCode};
-use serde::Deserialize;
-use serde_json::Value;
-use serde_json::value::RawValue;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::layout::{self, Layout};
-use super::{Call, Refusal, Store, Stored};
+use super::{Call, Refusal, Store, Stored, Write, lagging, lost_race};
 use api::Api;
 pub use args::VaultArgs;
+use engine::{Engine, Entry};
 use login::Login;
 
 /// The store.
 pub struct Vault {
-    api: Api,
-    login: Login,
-    mount: String,
+    engine: Engine,
     layout: Layout,
-    purge: bool,
-    mount_is_checked: AtomicBool,
 }
 
-/// The latest version of an entry.
-#[derive(Default, Deserialize)]
-struct Entry {
-    /// `None` if that version is deleted or destroyed.
-    data: Option<Box<RawValue>>,
-    metadata: Metadata,
-}
-
-#[derive(Default, Deserialize)]
-struct Metadata {
-    /// 0 if the entry was never written.
+/// A version and its revision, from which later versions count on. This is a stored format.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Anchor {
     version: u64,
+    revision: u64,
 }
 
-#[derive(Deserialize)]
-struct Envelope<T> {
-    data: T,
+/// What [`Stored::version`] holds, as JSON.
+#[derive(Default, Serialize, Deserialize)]
+struct Seen {
+    version: u64,
+    anchor: Option<Anchor>,
+    anchors_version: u64,
+}
+
+impl Anchor {
+    fn revision_of(self, version: u64) -> Option<u64> {
+        version.checked_sub(self.version)?.checked_add(self.revision)
+    }
+
+    fn version_of(self, revision: u64) -> Option<u64> {
+        revision.checked_sub(self.revision)?.checked_add(self.version)
+    }
+}
+
+fn seen(read: &Stored) -> Seen {
+    read.version.as_deref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
 impl Store for Vault {
-    fn read<'a>(&'a self, key: &'a Key) -> Call<'a, Stored> {
+    fn read<'a>(&'a self, key: &'a Key, known: u64) -> Call<'a, Stored> {
         Box::pin(async move {
-            let path = self.path(key);
-            let entry = self.get(&path).await?;
-            let data = entry.data.map(|data| layout::from_vault(data.get()).map(Into::into)).transpose();
-            let data = data.map_err(|cause| layout::unreadable(&format!("{path} in Vault"), &cause))?;
-            Ok(Stored { data, version: Some(entry.metadata.version.to_string()) })
-        })
-    }
-
-    fn write<'a>(&'a self, key: &'a Key, data: &'a Data, read: &'a Stored, _: &'a str) -> Call<'a, ()> {
-        Box::pin(async move {
-            let version = read.version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0);
-            self.put(&self.path(key), &layout::to_vault(key, data, self.layout)?, version).await
-        })
-    }
-
-    fn delete<'a>(&'a self, key: &'a Key) -> Call<'a, ()> {
-        Box::pin(async move {
-            if self.purge {
-                self.check_mount().await?;
-                let metadata = format!("{}/metadata/{key}", self.mount);
-                self.remove(&format!("{metadata}@deleted")).await?;
-                return self.remove(&metadata).await;
+            let entry = self.engine.get(&key.to_string()).await?;
+            let anchors = self.engine.get(&format!("{key}@revisions")).await?;
+            if anchors.is_behind && !entry.is_behind {
+                return Err(lagging(key));
             }
-            let path = self.path(key);
-            let Some(data) = self.get(&path).await?.data else { return Ok(()) };
-            let copy = format!("{path}@deleted");
-            match self.put(&copy, data.get(), self.get(&copy).await?.metadata.version).await {
-                // An entry from before Vault's limits were lowered must still be deletable.
-                Err(problem) if Refusal::of(&problem) != Some(Refusal::TooLarge) => return Err(problem),
-                _ => self.remove(&copy).await?,
-            }
-            self.remove(&path).await
+            let anchor = anchors.data.and_then(|json| serde_json::from_str::<Anchor>(json.get()).ok());
+            let (data, version) = (self.data(key, &entry)?, entry.metadata.version);
+            let counted = anchor.map(|anchor| anchor.revision_of(version));
+            let revision = counted.flatten().unwrap_or(data.is_some().into());
+            Ok(Stored {
+                version: Some(json!(Seen { version, anchor, anchors_version: anchors.metadata.version }).to_string()),
+                revision,
+                written_by: None,
+                is_recoverable: data.is_none() && version > 0 && !entry.metadata.destroyed,
+                is_behind: entry.is_behind || revision < known || counted == Some(None),
+                data: data.map(Into::into),
+            })
         })
     }
 
-    /// Keeps the token alive.
+    fn read_replaced<'a>(&'a self, key: &'a Key, current: &'a Stored, revision: u64) -> Call<'a, Option<Data>> {
+        Box::pin(async move {
+            let Some(version) = seen(current).anchor.and_then(|it| it.version_of(revision)) else { return Ok(None) };
+            self.data(key, &self.engine.get_version(&key.to_string(), version).await?)
+        })
+    }
+
+    fn write<'a>(&'a self, key: &'a Key, new: &'a Write, read: &'a Stored) -> Call<'a, ()> {
+        Box::pin(async move {
+            let (seen, entry) = (seen(read), layout::to_vault(key, &new.data, self.layout)?);
+            let put = async |name: String, entry: &str, version| {
+                self.engine.put(&name, entry, version).await?.ok_or_else(|| lost_race(key, read))
+            };
+            let anchor = async |version, revision| {
+                put(format!("{key}@revisions"), &json!(Anchor { version, revision }).to_string(), seen.anchors_version)
+                    .await
+            };
+            let is_counted = seen.anchor.and_then(|it| it.revision_of(seen.version + 1)) == Some(new.revision);
+            // An anchor must be true of a version that exists. Only one on the old data can come before the write,
+            // where no crash can part that data from its number.
+            let anchors_old = read.data.is_some() && !read.is_behind;
+            if !is_counted && anchors_old {
+                anchor(seen.version, new.revision - 1).await?;
+            }
+            let version = put(key.to_string(), &entry, seen.version).await?;
+            if !is_counted && !anchors_old {
+                anchor(version, new.revision).await?;
+            }
+            Ok(())
+        })
+    }
+
+    fn delete<'a>(&'a self, key: &'a Key, purge: bool) -> Call<'a, ()> {
+        Box::pin(async move {
+            let (name, copy, anchors) = (key.to_string(), format!("{key}@deleted"), format!("{key}@revisions"));
+            if purge {
+                for name in [copy, anchors, name] {
+                    self.engine.erase(&name).await?;
+                }
+                return Ok(());
+            }
+            let entry = self.engine.get(&name).await?;
+            if entry.is_behind {
+                return Err(lagging(key));
+            }
+            if let Some(data) = &entry.data {
+                match self.engine.put(&copy, data.get(), self.engine.get(&copy).await?.metadata.version).await {
+                    Ok(Some(version)) => self.engine.hide(&copy, version).await?,
+                    Ok(None) => return Err(lost_race(key, &Stored::default())),
+                    // An entry from before Vault's limits were lowered must still be deletable.
+                    Err(problem) if Refusal::of(&problem) == Some(Refusal::TooLarge) => {}
+                    Err(problem) => return Err(problem),
+                }
+            }
+            // Also if the read found nothing, since that may have been in the past.
+            self.engine.hide(&name, entry.metadata.version).await?;
+            self.engine.hide(&anchors, self.engine.get(&anchors).await?.metadata.version).await
+        })
+    }
+
     fn maintain(&self) -> LocalBoxFuture<'_, Infallible> {
-        Box::pin(self.login.keep_alive(&self.api))
+        Box::pin(self.engine.keep_alive())
     }
 }
 
 impl Vault {
-    pub fn new(process: &Process, http: Http, args: &VaultArgs, layout: Layout, purge: bool) -> anyhow::Result<Self> {
+    pub fn new(process: &Process, http: Http, args: &VaultArgs, layout: Layout) -> anyhow::Result<Self> {
         let host = args.vault_host.clone().context("--store vault needs --vault-host; pass Vault's URL")?;
-        Ok(Self {
-            api: Api { http, host, namespace: args.vault_namespace.clone() },
-            login: Login::new(args.method(&process.namespace)?, process.client.clone()),
-            mount: args.vault_data_path_prefix.clone().unwrap_or_else(|| "spi".to_owned()),
-            layout,
-            purge,
-            mount_is_checked: AtomicBool::new(false),
-        })
+        let api = Api { http, host, namespace: args.vault_namespace.clone() };
+        let login = Login::new(args.method(&process.namespace)?, process.client.clone());
+        let mount = args.vault_data_path_prefix.clone().unwrap_or_else(|| "spi".to_owned());
+        Ok(Self { engine: Engine::new(api, login, mount), layout })
     }
 
-    fn path(&self, key: &Key) -> String {
-        format!("{}/data/{key}", self.mount)
-    }
-
-    async fn get(&self, path: &str) -> Result<Entry, Problem> {
-        let reply = self.call(Method::GET, path, None).await?;
-        let entry = entry_in(&reply).ok_or_else(|| api::refusal(&format!("read {path}"), &reply));
-        // A version 1 engine answers for an absent entry exactly as version 2 does.
-        match &entry {
-            Ok(entry) if entry.metadata.version == 0 => self.check_mount().await?,
-            Err(problem) if Refusal::of(problem) == Some(Refusal::WrongMount) => {
-                self.mount_is_checked.store(false, Ordering::Relaxed)
-            }
-            Err(_) if reply.status.is_success() => self.check_mount().await?,
-            _ => {}
-        }
-        entry
-    }
-
-    async fn put(&self, path: &str, entry: &str, version: u64) -> Result<(), Problem> {
-        let body = format!(r#"{{"options":{{"cas":{version}}},"data":{entry}}}"#);
-        let reply = self.call(Method::POST, path, Some(&body)).await?;
-        // The upload is deleted on the strength of this reply, so a bare 200 is not enough.
-        if reply.status.is_success() && reply.json::<Envelope<Metadata>>().is_ok() {
-            Ok(())
-        } else if api::says(&reply, "check-and-set parameter did not match") {
-            Err(Problem::stale(format_args!("{path} in Vault")))
-        } else if is_too_large(&reply) {
-            let message =
-                format!("cannot write {path}: it is over a size limit set in Vault or its proxy; upload less");
-            Err(Problem::await_edit(Refusal::TooLarge.word(), message))
-        } else {
-            Err(api::refusal(&format!("write {path}"), &reply))
-        }
-    }
-
-    async fn remove(&self, path: &str) -> Result<(), Problem> {
-        let reply = self.call(Method::DELETE, path, None).await?;
-        let done = reply.status == StatusCode::NO_CONTENT
-            || (reply.status.is_success() && (reply.body.is_empty() || reply.json::<Envelope<Value>>().is_ok()));
-        if done { Ok(()) } else { Err(api::refusal(&format!("delete {path}"), &reply)) }
-    }
-
-    /// Asks what is mounted, as Vault's own CLI does. Any policy for the mount allows that.
-    async fn check_mount(&self) -> Result<(), Problem> {
-        if self.mount_is_checked.load(Ordering::Relaxed) {
-            return Ok(());
-        }
-        let reply = self.call(Method::GET, &format!("sys/internal/ui/mounts/{}", self.mount), None).await?;
-        let found = reply.json::<Envelope<Value>>().ok().filter(|_| reply.status.is_success());
-        let found = found.ok_or_else(|| api::refusal(&format!("look up the mount {}", self.mount), &reply))?.data;
-        if found["options"]["version"] != "2" || found["path"] != format!("{}/", self.mount) {
-            let fix = "correct --vault-data-path-prefix, or run `vault kv enable-versioning` on it";
-            let message = format!("{} is not the mount of a KV version 2 engine in Vault; {fix}", self.mount);
-            return Err(Problem::retry(Refusal::WrongMount.word(), message));
-        }
-        self.mount_is_checked.store(true, Ordering::Relaxed);
-        Ok(())
-    }
-
-    /// A 403 may only mean that the token ran out, so it is tried once more with a new one.
-    async fn call(&self, method: Method, path: &str, body: Option<&str>) -> Result<Reply, Problem> {
-        let token = self.login.token(&self.api).await?;
-        let reply = self.api.call(method.clone(), path, Some(&token), body).await?;
-        if reply.status == StatusCode::FORBIDDEN
-            && let Some(token) = self.login.replace(&self.api, &token, &reply).await?
-        {
-            return self.api.call(method, path, Some(&token), body).await;
-        }
-        Ok(reply)
-    }
-}
-
-/// The entry that a read's reply describes. Vault has three kinds of 404: for an entry that was
-/// never written, for one whose latest version is deleted, and for a path that nothing serves.
-fn entry_in(reply: &Reply) -> Option<Entry> {
-    let entry = reply.json::<Envelope<Entry>>().ok().map(|envelope| envelope.data);
-    match reply.status {
-        StatusCode::OK => entry.filter(|entry| entry.data.is_some()),
-        StatusCode::NOT_FOUND if api::errors(reply).is_some_and(|errors| errors.is_empty()) => Some(Entry::default()),
-        StatusCode::NOT_FOUND => entry.filter(|entry| entry.data.is_none()),
-        _ => None,
-    }
-}
-
-/// Vault reports most of its size limits as 500.
-fn is_too_large(reply: &Reply) -> bool {
-    let phrases = ["exceeds allowed", "value being too large"];
-    reply.status == StatusCode::PAYLOAD_TOO_LARGE || phrases.iter().any(|phrase| api::says(reply, phrase))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::api::tests::reply;
-    use super::*;
-
-    #[test]
-    fn only_vaults_own_words_for_it_mean_no_data() {
-        let found = |status, body| entry_in(&reply(status, body)).map(|it| (it.data.is_some(), it.metadata.version));
-        assert_eq!(found(200, r#"{"data":{"data":{},"metadata":{"version":3}}}"#), Some((true, 3)));
-        assert_eq!(found(404, r#"{"data":{"data":null,"metadata":{"version":3}}}"#), Some((false, 3)));
-        assert_eq!(found(404, r#"{"errors":[]}"#), Some((false, 0)));
-        for (status, body) in [
-            (404, r#"{"errors":["no handler for route"]}"#),
-            (404, r#"{"data":null,"warnings":["Invalid path for a versioned K/V secrets engine."]}"#),
-            (404, "<html>"),
-            (404, "{}"),
-            (404, ""),
-            (200, r#"{"data":{"data":{"a":"b"}}}"#),
-            (200, r#"{"errors":[]}"#),
-            (403, r#"{"errors":[]}"#),
-        ] {
-            assert_eq!(found(status, body), None, "{status} {body}");
-        }
-    }
-
-    #[test]
-    fn a_size_limit_is_told_from_an_outage() {
-        assert!(is_too_large(&reply(413, "<html>")));
-        assert!(is_too_large(&reply(500, r#"{"errors":["JSON string value exceeds allowed length"]}"#)));
-        assert!(!is_too_large(&reply(500, r#"{"errors":["internal error"]}"#)));
+    fn data(&self, key: &Key, entry: &Entry) -> Result<Option<Data>, Problem> {
+        let data = entry.data.as_ref().map(|data| layout::from_vault(data.get())).transpose();
+        data.map_err(|cause| layout::unreadable(&format!("{} in Vault", self.engine.path(&key.to_string())), &cause))
     }
 }

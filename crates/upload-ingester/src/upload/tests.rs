@@ -90,6 +90,26 @@ fn only_other_data_or_annotations_void_the_mark_of_a_superseded_upload() {
 }
 
 #[test]
+fn a_slip_that_would_erase_keys_is_refused() {
+    for (keys, annotations, expected) in [
+        (&["a"][..], json!({"quintet.dev/owner": "a clone's", names::DELETED_KEYS: " "}), Ok(Intent::Replace)),
+        (&[], json!({names::PARTIAL_UPDATE: "", names::DELETED_KEYS: "a"}), Ok(Intent::Merge)),
+        (&[], json!({names::RESTORE: " 3\n", names::UPLOADED_BY: "ann"}), Ok(Intent::Restore(3))),
+        (&["a"], json!({names::DELETED_KEYS: "b"}), Err("all other keys would go")),
+        (&["a"], json!({"appstudio.redhat.com/remotesecret-partial-updat": ""}), Err("-updat\" is unknown")),
+        (&[], json!({"quintet.dev/restore-revison": "3"}), Err("is unknown")),
+        (&["a"], json!({names::RESTORE: "3"}), Err("neither have data")),
+        (&[], json!({names::RESTORE: "0"}), Err("not the number")),
+        (&[], json!({names::RESTORE: ""}), Err("not the number")),
+    ] {
+        match (upload("Opaque", keys, annotations).intent(), expected) {
+            (Err(problem), Err(text)) => assert!(problem.message.contains(text), "{problem}"),
+            (intent, expected) => assert_eq!(intent.ok(), Some(expected.unwrap())),
+        }
+    }
+}
+
+#[test]
 fn a_full_upload_needs_the_type_and_the_keys() {
     let many: Vec<_> = (0..=MAX_KEYS).map(|n| n.to_string()).collect();
     let many: Vec<_> = many.iter().map(String::as_str).collect();

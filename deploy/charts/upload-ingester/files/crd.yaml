@@ -187,7 +187,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: '`Ready`, `DataObtained` and `Deployed`.'
+                description: '`Ready`, `DataObtained`, `Deployed` and `UploadsAccepted`.'
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -217,6 +217,56 @@ spec:
                   - reason
                   - status
                   - type
+                  type: object
+                type: array
+              history:
+                description: The last ten changes of the data, newest first.
+                items:
+                  properties:
+                    added:
+                      items:
+                        type: string
+                      type: array
+                    by:
+                      description: The upload's annotation `quintet.dev/uploaded-by`.
+                      type: string
+                    changed:
+                      items:
+                        type: string
+                      type: array
+                    claimed:
+                      description: Set if no admission policy vouches for `by`.
+                      type: boolean
+                    omitted:
+                      description: How many more names those three have no room for.
+                      format: uint64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    removed:
+                      items:
+                        type: string
+                      type: array
+                    restores:
+                      description: The revision whose data it made current again.
+                      format: uint64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    revision:
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    time:
+                      description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
+                      format: date-time
+                      type: string
+                    upload:
+                      description: The upload that made it. There is none if the data was found in the store.
+                      type: string
+                  required:
+                  - revision
+                  - time
                   type: object
                 type: array
               lastUpload:
@@ -307,6 +357,9 @@ spec:
                         name:
                           type: string
                       type: object
+                    grantedTo:
+                      description: The ServiceAccount by whose grant it was delivered. Clean-up may still use that grant when the account is gone.
+                      type: string
                     namespace:
                       type: string
                     secretName:

@@ -2,17 +2,24 @@
 
 {{- define "upload-ingester.stores.check" -}}
 {{- $values := .Values }}
+{{- $stores := list $values.store $values.migrateFrom }}
+{{- if eq $values.store ($values.migrateFrom | default "") }}
+{{- fail "migrateFrom names the same store as store; change one" }}
+{{- end }}
+{{- if and $values.copyBudget (not (has "kubernetes" $stores)) }}
+{{- fail "copyBudget is only for the kubernetes store; remove it" }}
+{{- end }}
 {{- range $name, $value := $values }}
 {{- range $store := list "vault" "aws" }}
-{{- if and (hasPrefix $store $name) $value (ne $values.store $store) }}
+{{- if and (hasPrefix $store $name) $value (not (has $store $stores)) }}
 {{- fail (printf "%s is set, but store is %s; set store to %s, or remove it" $name $values.store $store) }}
 {{- end }}
 {{- end }}
 {{- end }}
-{{- if and (ne $values.store "aws") (ne $values.instanceId "spi-1") }}
+{{- if and (not (has "aws" $stores)) (ne $values.instanceId "spi-1") }}
 {{- fail "instanceId is only for the aws store; set store to aws, or remove it" }}
 {{- end }}
-{{- if eq $values.store "vault" }}
+{{- if has "vault" $stores }}
 {{- $_ := required "store vault needs vaultHost" $values.vaultHost }}
 {{- $method := $values.vaultAuthMethod | default "approle" }}
 {{- $logins := dict "vaultApprole" "approle" "vaultK8s" "kubernetes" "vaultToken" "token-file" }}
@@ -51,10 +58,15 @@
 {{- if .vaultTokenSecret }}
 - --vault-token-filepath=/etc/quintet/store/token
 {{- end }}
-{{- if eq .store "aws" }}
+{{- if has "aws" (list .store .migrateFrom) }}
 - {{ printf "--instance-id=%s" .instanceId | toJson }}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{/* The name of the volume with the AWS credentials. During a move, Vault's may have the usual one. */}}
+{{- define "upload-ingester.stores.awsVolume" -}}
+{{ or .Values.vaultTokenSecret .Values.vaultK8sAudience | empty | ternary "store" "aws" }}
 {{- end }}
 
 {{- define "upload-ingester.stores.env" -}}
@@ -65,14 +77,18 @@
 - {name: AWS_ENDPOINT_URL_SECRETS_MANAGER, value: {{ replace "$" "$$" . | toJson }}}
 {{- end }}
 {{- if .Values.awsCredentialsSecret }}
-- {name: AWS_CONFIG_FILE, value: /etc/quintet/store/config}
-- {name: AWS_SHARED_CREDENTIALS_FILE, value: /etc/quintet/store/credentials}
+- {name: AWS_CONFIG_FILE, value: /etc/quintet/{{ include "upload-ingester.stores.awsVolume" . }}/config}
+- {name: AWS_SHARED_CREDENTIALS_FILE, value: /etc/quintet/{{ include "upload-ingester.stores.awsVolume" . }}/credentials}
 {{- end }}
 {{- end }}
 
 {{/* Credentials are mounted and not put in variables, so that the kubelet delivers a rotation. */}}
 {{- define "upload-ingester.stores.volumes" -}}
-{{- with .Values.vaultTokenSecret | default .Values.awsCredentialsSecret }}
+{{- with .Values.awsCredentialsSecret }}
+- name: {{ include "upload-ingester.stores.awsVolume" $ }}
+  secret: {secretName: {{ toJson . }}}
+{{- end }}
+{{- with .Values.vaultTokenSecret }}
 - name: store
   secret: {secretName: {{ toJson . }}}
 {{- end }}
@@ -85,8 +101,8 @@
 {{- end }}
 
 {{- define "upload-ingester.stores.volumeMounts" -}}
-{{- if include "upload-ingester.stores.volumes" . }}
-- {name: store, mountPath: /etc/quintet/store, readOnly: true}
+{{- range include "upload-ingester.stores.volumes" . | fromYamlArray }}
+- {name: {{ .name }}, mountPath: /etc/quintet/{{ .name }}, readOnly: true}
 {{- end }}
 {{- end }}
 

@@ -33,7 +33,7 @@
 
 {{- include "quintet.role" (dict "root" . "rules" (include "upload-ingester.rules" .) "namespaces" .Values.watchNamespaces) }}
 {{ include "quintet.leaseRole" . }}
-{{- if and .Values.watchNamespaces (eq .Values.store "kubernetes") }}
+{{- if and .Values.watchNamespaces (has "kubernetes" (list .Values.store .Values.migrateFrom)) }}
 {{ include "quintet.role" (dict "root" . "suffix" "store" "rules" (include "upload-ingester.storeRules" .) "namespaces" (list .Release.Namespace)) }}
 {{- end }}
 {{ include "upload-ingester.stores.roles" . }}

@@ -118,6 +118,17 @@ impl<'a> Tenant<'a> {
             let more: &Pairs = &[("more", b"1")];
             self.upload(name, more, true).await;
             let delivered = self.delivers(name, &[data, more].concat()).await;
+            // What the release stored is revision 1. Its CRD has no room for a history.
+            let history = api.get(KIND, &self.ns, name).await.unwrap()["status"]["history"].take();
+            if !self.stage.runs_release() && !history.is_null() {
+                assert_eq!(json!([history[0]["added"], history[1]["revision"]]), json!([["more"], 1]));
+                let mut undo = api::secret(&self.ns, "upload", &[] as &Pairs);
+                undo["metadata"]["labels"] = json!({"appstudio.redhat.com/upload-secret": "remotesecret"});
+                undo["metadata"]["annotations"] =
+                    json!({"appstudio.redhat.com/remotesecret-name": name, "quintet.dev/restore-revision": "1"});
+                api.create(&undo).await;
+                self.delivers(name, data).await;
+            }
 
             self.remove(name).await;
             for secret in delivered {

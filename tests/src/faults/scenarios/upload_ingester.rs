@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::faults::{Scenario, Trial};
+use crate::services::vault::Vault;
 use crate::{Object, api, example, release};
 
 const NAME: &str = "upload-ingester";
@@ -18,6 +19,9 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new(NAME, "upload replaced unseen", |trial| Box::pin(upload_replaced_unseen(trial))),
         Scenario::new(NAME, "takeover, rename and deletion", |trial| Box::pin(takeover_rename_and_deletion(trial))),
         Scenario::new(NAME, "delivery by grant", |trial| Box::pin(delivery_by_grant(trial))),
+        Scenario::new(NAME, "rejection, upload and undo", |trial| Box::pin(rejection_upload_and_undo(trial))),
+        Scenario::new(NAME, "eviction", |trial| Box::pin(eviction(trial))),
+        Scenario::new(NAME, "move to vault", |trial| Box::pin(move_to_vault(trial))),
     ]
 }
 
@@ -32,18 +36,30 @@ fn upload(trial: &Trial, name: &str, annotations: &[(&str, &str)], data: &[(&str
 
 /// Installs the chart, and creates the RemoteSecret `db` with `data` in the store.
 async fn seed(trial: &Trial, secret: Value, data: &[(&str, &str)]) -> crate::Release {
+    seed_with(trial, json!({}), secret, data).await
+}
+
+/// The same with more chart values.
+async fn seed_with(trial: &Trial, mut values: Value, secret: Value, data: &[(&str, &str)]) -> crate::Release {
     let mut watched = trial.namespaces();
     watched.retain(|namespace| *namespace != trial.system);
-    let (release, ns) = (trial.install(NAME, json!({"watchNamespaces": watched})).await, &trial.namespace);
+    values["watchNamespaces"] = watched.into();
+    let (release, ns) = (trial.install(NAME, values).await, &trial.namespace);
     let finalizers = ["appstudio.redhat.com/secret-storage", "appstudio.redhat.com/linked-objects"];
     let metadata = json!({"namespace": ns, "name": "db", "finalizers": finalizers});
     let spec = json!({"secret": secret, "targets": [{"namespace": ns}]});
     trial.api.create(&json!({"kind": KIND, "metadata": metadata, "spec": spec})).await;
-    let name = format!("data-{}", &hex::encode(Sha256::digest(format!("{ns}/db")))[..40]);
-    let mut entry = api::secret(&trial.system, &name, data);
-    entry["metadata"]["annotations"] = json!({"quintet.dev/owner": format!("RemoteSecretData/{ns}/db")});
-    trial.api.create(&entry).await;
+    trial.api.create(&stored(trial, "data-#", data)).await;
     release
+}
+
+/// A Secret of the store that belongs to `db`. `#` in its name stands for the hash.
+fn stored(trial: &Trial, name: &str, data: &[(&str, &str)]) -> Value {
+    let key = format!("{}/db", trial.namespace);
+    let mut secret = api::secret(&trial.system, &name.replace('#', &hex::encode(Sha256::digest(&key))[..40]), data);
+    secret["metadata"]["labels"] = json!({"quintet.dev/owner-kind": "RemoteSecretData"});
+    secret["metadata"]["annotations"] = json!({"quintet.dev/owner": format!("RemoteSecretData/{key}")});
+    secret
 }
 
 /// A value that must not leak, and that compares as `word`.
@@ -148,4 +164,82 @@ async fn delivery_by_grant(trial: &Trial) -> Value {
     api.patch(KIND, ns, "db", &json!({"spec": {"targets": []}})).await;
     api.wait(KIND, ns, "db", |resource| resource.condition("Deployed")["reason"] == "NoTargets").await;
     json!([delivered, references, facts(trial).await])
+}
+
+/// The history of `db` without its times, once its Secret has the latest revision.
+async fn history(trial: &Trial, latest: &str) -> Value {
+    let (api, ns) = (&trial.api, &trial.namespace);
+    api.wait("Secret", ns, "db", |it| it["metadata"]["annotations"]["quintet.dev/revision"] == latest).await;
+    let mut history = api.wait_ready(KIND, ns, "db").await["status"]["history"].take();
+    history.as_array_mut().unwrap().iter_mut().for_each(|entry| entry["time"] = Value::Null);
+    history
+}
+
+/// The second upload makes the first valid. The undo asks for the oldest revision that is kept.
+async fn rejection_upload_and_undo(trial: &Trial) -> Value {
+    let (api, ns, value) = (&trial.api, &trial.namespace, marker(trial, "A"));
+    let secret = json!({"name": "db", "keys": [{"name": "a"}]});
+    let release = seed_with(trial, json!({"keepRevisions": 1}), secret, &[("b", "1")]).await;
+    let partial = [("name", "db"), ("partial-update", "")];
+    api.create(&upload(trial, "rejected", &partial, &[("revived", "1")])).await;
+    api.create(&upload(trial, "good", &partial, &[("a", &value)])).await;
+    api.create(&upload(trial, "wrong", &[("name", "db")], &[("a", "wrong")])).await;
+    let mut undo = upload(trial, "undo", &[("name", "db")], &[]);
+    undo["metadata"]["annotations"]["quintet.dev/restore-revision"] = "2".into();
+    api.create(&undo).await;
+    trial.run(&release).await;
+    api.wait_gone("Secret", ns, "undo").await;
+    api.wait("Event", ns, "rejected", |event| event.text("/message").contains("superseded")).await;
+    let history = history(trial, "4").await;
+    assert_eq!(api.get("Secret", ns, "db").await.unwrap().value("a"), Some(value));
+    json!([history, facts(trial).await])
+}
+
+/// The budget has room for two copies. The replaced one goes, though the deleted one is older.
+async fn eviction(trial: &Trial) -> Value {
+    let (api, ns, value) = (&trial.api, &trial.namespace, marker(trial, "A"));
+    let release = seed_with(trial, json!({"copyBudget": "8Ki"}), json!({"name": "db"}), &[("a", "2")]).await;
+    let revision = json!({"metadata": {"annotations": {"quintet.dev/revision": "2"}}});
+    api.patch("Secret", &trial.system, stored(trial, "data-#", &[]).name(), &revision).await;
+    let mut deleted = stored(trial, "data-#-deleted-0badc0de", &[("a", "deleted")]);
+    deleted["metadata"]["labels"]["quintet.dev/deleted"] = "true".into();
+    api.create(&deleted).await;
+    let mut replaced = stored(trial, "replaced-#-1", &[("a", "1")]);
+    replaced["metadata"]["annotations"]["quintet.dev/erase-after"] =
+        (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24)).to_string().into();
+    api.create(&replaced).await;
+    api.create(&upload(trial, "upload", &[("name", "db")], &[("a", &value)])).await;
+    trial.run(&release).await;
+    api.wait_gone("Secret", ns, "upload").await;
+    api.wait_gone("Secret", &trial.system, replaced.name()).await;
+    json!([history(trial, "3").await, facts(trial).await])
+}
+
+async fn move_to_vault(trial: &Trial) -> Value {
+    let (api, ns, value) = (&trial.api, &trial.namespace, marker(trial, "A"));
+    let policy = r#"path "spi/data/*" { capabilities = ["create", "read", "update", "delete"] }"#;
+    let vault = trial.keep(Vault::start(&trial.planted, policy).await);
+    let login = [("role_id", vault.enable_approle(json!({})).await), ("secret_id", vault.new_secret_id().await)];
+    trial.alias(&login[0].1, "ROLE");
+    trial.alias(&login[1].1, "LOGIN");
+    api.apply(&api::secret(&trial.system, "approle", &login)).await;
+    let host = trial.proxy("vault", &vault.url);
+    let values =
+        json!({"store": "vault", "migrateFrom": "kubernetes", "vaultHost": host, "vaultApproleSecretName": "approle"});
+    let release = seed_with(trial, values, json!({"name": "db"}), &[("a", &value)]).await;
+    let (entry, revision) =
+        (stored(trial, "data-#", &[]), json!({"metadata": {"annotations": {"quintet.dev/revision": "7"}}}));
+    api.patch("Secret", &trial.system, entry.name(), &revision).await;
+    for name in ["z-first", "a-second"] {
+        api.create(&upload(trial, name, &[("name", "db"), ("partial-update", "")], &[("last", name)])).await;
+    }
+    trial.run(&release).await;
+    api.wait_gone("Secret", ns, "a-second").await;
+    api.wait_gone("Secret", &trial.system, entry.name()).await;
+    let history = history(trial, "9").await;
+    assert_eq!(
+        vault.get(&format!("spi/data/{ns}/db")).await.1["data"]["data"],
+        json!({"a": value, "last": "a-second"})
+    );
+    json!([history, facts(trial).await])
 }

@@ -1,5 +1,5 @@
 //! upload-ingester on its outside stores: it takes over remote-secret's data, merges an upload into
-//! it, deletes it, and stores other data under the same name. There are no targets, since delivery
+//! it, undoes that, deletes it, and stores other data under the same name. There are no targets, since delivery
 //! is the same on every store.
 
 use crate::faults::{Scenario, Trial};
@@ -20,12 +20,12 @@ pub fn all() -> Vec<Scenario> {
     ]
 }
 
-/// Plays the story, and returns the entry's two wanted versions after the seeded one.
+/// Plays the story, and returns the entry's last two wanted versions.
 async fn story(trial: &Trial, values: Value) -> [Value; 2] {
     let (api, namespace) = (&trial.api, &trial.namespace);
     let (password, token) = (trial.marker(), trial.marker());
-    let upload = async |name, data: (&str, &str), mut annotations: Value| {
-        let mut upload = api::secret(namespace, name, &[data]);
+    let upload = async |name, data: &[(&str, &str)], mut annotations: Value| {
+        let mut upload = api::secret(namespace, name, data);
         annotations["appstudio.redhat.com/remotesecret-name"] = "db".into();
         upload["metadata"]["annotations"] = annotations;
         upload["metadata"]["labels"] = json!({"appstudio.redhat.com/upload-secret": "remotesecret"});
@@ -35,15 +35,18 @@ async fn story(trial: &Trial, values: Value) -> [Value; 2] {
     let finalizers = ["appstudio.redhat.com/secret-storage", "appstudio.redhat.com/linked-objects"];
     let metadata = json!({"namespace": namespace, "name": "db", "finalizers": finalizers});
     api.create(&json!({"kind": "RemoteSecret", "metadata": metadata, "spec": {"secret": {}}})).await;
-    upload("partial", ("password", &password), json!({"appstudio.redhat.com/remotesecret-partial-update": ""})).await;
+    upload("partial", &[("password", &password)], json!({"appstudio.redhat.com/remotesecret-partial-update": ""}))
+        .await;
     trial.run(&release).await;
     api.wait_gone("Secret", namespace, "partial").await;
+    upload("undo", &[], json!({"quintet.dev/restore-revision": "1"})).await;
+    api.wait_gone("Secret", namespace, "undo").await;
 
     api.delete("RemoteSecret", namespace, "db").await;
     api.wait_gone("RemoteSecret", namespace, "db").await;
-    upload("full", ("token", &token), json!({})).await;
+    upload("full", &[("token", &token)], json!({})).await;
     api.wait_gone("Secret", namespace, "full").await;
-    [json!({"user": "bob", "password": password}), json!({"token": token})]
+    [json!({"user": "bob"}), json!({"token": token})]
 }
 
 async fn vault(trial: &Trial) -> Value {
@@ -60,11 +63,12 @@ async fn vault(trial: &Trial) -> Value {
         story(trial, json!({"store": "vault", "vaultHost": host, "vaultApproleSecretName": "approle"})).await;
 
     let read = async |end| vault.get(&path("data", end)).await.1["data"].take();
-    let (latest, hidden, copy) = (read("").await, read("?version=2").await, read("@deleted").await);
+    let (latest, hidden, copy) = (read("").await, read("?version=3").await, read("@deleted").await);
     assert_eq!((&latest["data"], &hidden["data"], &copy["data"]), (&current, &Value::Null, &Value::Null));
-    vault.post(&path("undelete", ""), &json!({"versions": [2]})).await;
+    assert!(read("?version=2").await["data"]["password"].is_string(), "the merge was not stored");
+    vault.post(&path("undelete", ""), &json!({"versions": [3]})).await;
     vault.post(&path("undelete", "@deleted"), &json!({"versions": [copy["metadata"]["version"]]})).await;
-    assert_eq!([&read("?version=2").await["data"], &read("@deleted").await["data"]], [&deleted; 2]);
+    assert_eq!([&read("?version=3").await["data"], &read("@deleted").await["data"]], [&deleted; 2]);
     json!({"versions": latest["metadata"]["version"]})
 }
 

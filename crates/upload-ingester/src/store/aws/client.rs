@@ -40,7 +40,8 @@ pub enum Found {
 /// A secret without its values.
 pub struct Description {
     pub waits_for_deletion: bool,
-    labels: HashMap<String, Vec<String>>,
+    /// Those of each version that has any.
+    pub labels: HashMap<String, Vec<String>>,
 }
 
 impl Description {
@@ -61,9 +62,11 @@ impl Client {
         Self { http, sdk: Default::default() }
     }
 
-    pub async fn get(&self, name: &str) -> Result<Found, Problem> {
+    /// Reads the version `id`, or else the current one.
+    pub async fn get(&self, name: &str, id: Option<&str>) -> Result<Found, Problem> {
         const ACTION: &str = "GetSecretValue";
-        let call = self.sdk().await.get_secret_value().secret_id(name).version_stage(CURRENT);
+        let call = self.sdk().await.get_secret_value().secret_id(name);
+        let call = if let Some(id) = id { call.version_id(id) } else { call.version_stage(CURRENT) };
         let found = match Box::pin(call.send()).await {
             Ok(found) => found,
             Err(error) if error.code() == NOT_FOUND => return Ok(Found::Nothing),
@@ -130,10 +133,17 @@ impl Client {
     }
 
     /// Fails unless `from` is the version that has the label now.
-    pub async fn move_label(&self, name: &str, label: &str, from: Option<&str>, to: &str) -> Result<(), Problem> {
+    pub async fn move_label(
+        &self,
+        name: &str,
+        label: &str,
+        from: Option<&str>,
+        to: Option<&str>,
+    ) -> Result<(), Problem> {
         const ACTION: &str = "UpdateSecretVersionStage";
         let call = self.sdk().await.update_secret_version_stage().secret_id(name).version_stage(label);
-        let call = call.set_remove_from_version_id(from.map(str::to_owned)).move_to_version_id(to);
+        let call =
+            call.set_remove_from_version_id(from.map(str::to_owned)).set_move_to_version_id(to.map(str::to_owned));
         let moved = Box::pin(call.send()).await.map_err(|error| self.failed(ACTION, name, &error))?;
         confirmed(ACTION, name, moved.arn).map(drop)
     }

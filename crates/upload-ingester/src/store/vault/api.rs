@@ -20,7 +20,7 @@ pub struct Api {
 }
 
 impl Api {
-    /// Calls `/v1/<path>`, with a JSON body if one is given.
+    /// Calls `/v1/<path>`, with a JSON body if one is given. A `?` in the last segment starts a query.
     pub async fn call(
         &self,
         method: Method,
@@ -28,7 +28,9 @@ impl Api {
         token: Option<&HeaderValue>,
         body: Option<&str>,
     ) -> Result<Reply, Problem> {
-        let url = self.host.join(["v1"].into_iter().chain(path.split('/')));
+        let versioned = path.rsplit_once('?').filter(|(_, query)| !query.contains('/'));
+        let mut url = self.host.join(["v1"].into_iter().chain(versioned.map_or(path, |(path, _)| path).split('/')));
+        url.set_query(versioned.map(|(_, query)| query));
         let mut request = self.http.request(method, url).header("X-Vault-Request", "true");
         if let Some(namespace) = &self.namespace {
             request = request.header("X-Vault-Namespace", namespace);

@@ -1,0 +1,92 @@
+//! How the versions of a secret are numbered and kept. Nothing here does I/O.
+
+use common::text;
+
+use super::client::Description;
+use crate::store::layout::AwsValue;
+
+/// The label under which a version is added. It stays on the newest one.
+pub const STAGED: &str = "QUINTET_STAGED";
+/// The label of the version that was current at the last deletion. It also keeps AWS from pruning it.
+pub const DELETED: &str = "QUINTET_DELETED";
+/// With a number, the label of a replaced revision.
+const REVISION: &str = "QUINTET_REVISION_";
+const PREVIOUS: &str = "AWSPREVIOUS";
+
+/// The idempotency token, which becomes the version's ID. AWS ignores a repeat and refuses the same
+/// token with another value, so it covers all that decides the value. The value itself stays out:
+/// the ID is no secret, and returning to earlier data must make a new version.
+pub fn version_id(revision: u64, upload: &str, replaces: &str, value: &AwsValue) -> String {
+    let is_plain = matches!(value, AwsValue::Text(_));
+    format!("r{revision:010}-{}", &text::sha256_hex(format!("{upload} {replaces} {is_plain}").as_bytes())[..52])
+}
+
+fn number(label: &str) -> Option<u64> {
+    label.strip_prefix(REVISION)?.parse::<u32>().ok().map(u64::from)
+}
+
+/// The revision of a version, unless somebody else wrote it and we have not replaced it yet.
+pub fn of(id: &str, labels: &[String]) -> Option<u64> {
+    let in_id = id.strip_prefix('r').and_then(|id| id.split_once('-')?.0.parse::<u32>().ok());
+    labels.iter().find_map(|label| number(label)).or(in_id.map(u64::from))
+}
+
+/// The revision of a current version that has none. A version that is only staged may never have been
+/// current, and counts only if its revision is `known`.
+pub fn next(secret: &Description, known: u64) -> u64 {
+    let live = secret.labels.iter().filter(|(_, labels)| !labels.iter().any(|label| label == DELETED));
+    let counted = live.filter_map(|(id, labels)| of(id, labels).filter(|it| *it <= known || *labels != [STAGED]));
+    counted.max().unwrap_or(0) + 1
+}
+
+/// The version of a replaced revision. One that somebody else replaced has no label of ours.
+pub fn find(secret: &Description, revision: u64) -> Option<&str> {
+    let previous =
+        secret.version(PREVIOUS).filter(|id| of(id, &[]) == Some(revision) && secret.version(DELETED) != Some(id));
+    secret.version(&format!("{REVISION}{revision}")).or(previous)
+}
+
+/// The labels to move, each from a version and to one, so that `replaced` and the `keep` before it are kept.
+/// That is one more than can be restored, so that restoring the oldest can be repeated after a crash.
+pub fn relabel<'a>(
+    secret: &'a Description,
+    replaced: Option<(&'a str, u64)>,
+    keep: u64,
+) -> Vec<(String, Option<&'a str>, Option<&'a str>)> {
+    let is_kept = |id: &str, revision: u64| {
+        replaced.is_some_and(|it| it == (id, revision) || (it.1.saturating_sub(keep)..it.1).contains(&revision))
+    };
+    let all = secret.labels.iter().flat_map(|(id, labels)| labels.iter().map(move |label| (id.as_str(), label)));
+    let dropped = all.filter(|(id, label)| number(label).is_some_and(|revision| !is_kept(id, revision)));
+    let added = replaced.map(|(id, revision)| (format!("{REVISION}{revision}"), None, Some(id)));
+    let added = added.filter(|(label, _, id)| secret.version(label) != *id);
+    dropped.map(|(id, label)| (label.clone(), Some(id), None)).chain(added).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn secret(versions: &[(&str, &str)]) -> Description {
+        let labels =
+            versions.iter().map(|(id, labels)| (id.to_string(), labels.split(' ').map(str::to_owned).collect()));
+        Description { waits_for_deletion: false, labels: labels.collect() }
+    }
+
+    #[test]
+    fn a_version_that_was_never_current_takes_no_number() {
+        let interrupted = secret(&[("released", "AWSCURRENT"), ("r2-x", STAGED)]);
+        assert_eq!([next(&interrupted, 1), next(&interrupted, 2)], [1, 3]);
+        let edited = secret(&[("theirs", "AWSCURRENT"), ("r2-x", "QUINTET_STAGED AWSPREVIOUS"), ("r7-x", DELETED)]);
+        assert_eq!((next(&edited, 0), find(&edited, 2), find(&edited, 7)), (3, Some("r2-x"), None));
+    }
+
+    #[test]
+    fn only_the_last_few_keep_their_labels_and_a_reused_name_keeps_none() {
+        let secret = secret(&[("a", "QUINTET_REVISION_1"), ("b", "QUINTET_REVISION_2"), ("c", "AWSCURRENT")]);
+        let expected = [(format!("{REVISION}1"), Some("a"), None), (format!("{REVISION}3"), None, Some("c"))];
+        assert_eq!(relabel(&secret, Some(("c", 3)), 1), expected);
+        assert_eq!(relabel(&secret, Some(("b", 2)), 1), []);
+        assert_eq!(relabel(&secret, None, 5).iter().map(|(.., to)| *to).collect::<Vec<_>>(), [None; 2]);
+    }
+}
