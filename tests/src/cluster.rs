@@ -161,6 +161,14 @@ impl Cluster {
         lock(&self.restarts).iter().any(|restart| restart.contains(&at))
     }
 
+    /// Removes an object whatever its finalizers, as the API server does when a deletion and their adding cross.
+    /// `path` is such as `GROUP/PLURAL/NAMESPACE/NAME`.
+    pub async fn remove_from_etcd(&self, path: &str) {
+        let key = serde_json::json!({"key": crate::api::encode(format!("/registry/{path}"))});
+        let reply = crate::pki::client("").post(format!("{}/v3/kv/deleterange", self.etcd.url)).json(&key).send().await;
+        assert_eq!(reply.unwrap().json::<serde_json::Value>().await.unwrap()["deleted"], "1", "{path} is not in etcd");
+    }
+
     /// A backup of etcd as it is. Take it once the charts are installed, so that it has their ServiceAccounts.
     pub fn snapshot(&self) -> Snapshot {
         self.etcd.snapshot()

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use kube::{CustomResource, CustomResourceExt};
+use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -279,29 +279,4 @@ fn no_upload_label() -> Value {
 fn no_token_type() -> Value {
     let message = "service-account and bootstrap tokens cannot be delivered; use another type";
     json!([{"rule": format!("!(self in {REFUSED_TYPES:?})"), "message": message}])
-}
-
-/// The CustomResourceDefinition.
-pub fn crd() -> serde_json::Result<Value> {
-    let mut crd = serde_json::to_value(RemoteSecret::crd())?;
-    let version = &mut crd["spec"]["versions"][0];
-    let column = |name: &str, type_: &str, path: &str| json!({"name": name, "type": type_, "jsonPath": path});
-    version["additionalPrinterColumns"] = json!([
-        column("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#),
-        column("Reason", "string", r#".status.conditions[?(@.type=="Ready")].reason"#),
-        column("Uploaded", "date", ".status.lastUpload.storedAt"),
-        column("Age", "date", ".metadata.creationTimestamp"),
-    ]);
-    // remote-secret's webhook took data through these. Left out of the schema, they would be pruned in silence.
-    for field in ["data", "stringData", "dataFrom"] {
-        let advice =
-            format!("put the values in an upload: a Secret labelled {}={}", names::UPLOAD, names::UPLOAD_VALUE);
-        version["schema"]["openAPIV3Schema"]["properties"][field] = json!({
-            "description": format!("Not supported; {advice}."),
-            "type": "object",
-            "additionalProperties": {"type": "string"},
-            "x-kubernetes-validations": [{"rule": "size(self) == 0", "message": format!("not supported; {advice}")}],
-        });
-    }
-    Ok(crd)
 }

@@ -10,6 +10,7 @@ mod args;
 mod audit;
 mod commands;
 mod context;
+mod crd;
 mod failure;
 mod history;
 mod kubeconfig;
@@ -35,7 +36,7 @@ use context::Context;
 fn main() -> anyhow::Result<ExitCode> {
     let mut args: Args = common::args::parse();
     match args.command.take() {
-        Some(Command::Crd) => print!("{}", common::yaml::to_string(&api::crd()?)?),
+        Some(Command::Crd) => print!("{}", common::yaml::to_string(&crd::crd()?)?),
         Some(Command::Tenant(command)) => commands::run(*command, args.shared.namespace)?,
         None => return Ok(common::process::run("upload-ingester", &args.shared, async |it| run(it, &args).await)),
     }

@@ -43,6 +43,8 @@ pub struct Failing {
     pub upload: Pending,
     pub message: String,
     pub since: Instant,
+    /// Whether it was read and found marked as superseded, which spares reading this version again.
+    pub is_marked: bool,
     /// When its Event should be looked at again.
     pub check_at: Instant,
 }

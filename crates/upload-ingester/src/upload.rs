@@ -119,6 +119,12 @@ pub enum Intent {
     Restore(u64),
 }
 
+impl Intent {
+    pub fn restores(self) -> Option<u64> {
+        if let Self::Restore(revision) = self { Some(revision) } else { None }
+    }
+}
+
 impl Upload {
     /// Refuses the slips that would make a full upload of another kind, and so erase keys.
     pub fn intent(&self) -> Result<Intent, Problem> {

@@ -76,3 +76,17 @@ fn retain_keeps_everything_and_a_dying_remote_secret_takes_no_upload() {
         tenant.ready("db").await;
     });
 }
+
+#[test]
+fn a_remote_secret_that_goes_with_its_finalizers_on_is_cleaned_up_all_the_same() {
+    e2e(async |world| {
+        let tenant = Tenant::of(world);
+        world.start(CHART, json!({})).await;
+        tenant.declare_here("db", json!({"name": "db"})).await;
+        tenant.upload("db", &[("a", "1")]).await;
+        tenant.ready("db").await;
+        world.cluster.remove_from_etcd(&format!("appstudio.redhat.com/remotesecrets/{}/db", tenant.ns)).await;
+        tenant.gone("Secret", "db").await;
+        store(world).gone("Secret", &entry(world, "db")).await;
+    });
+}

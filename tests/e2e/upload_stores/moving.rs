@@ -44,8 +44,16 @@ fn data_moves_through_all_stores_unnoticed_by_its_targets() {
         finish(controller).await;
         assert_eq!(vault.entry(&still.key()).await, Some(Entry::Plain(json!({"a": secret}))));
 
-        for (from, to) in [(&vault, &aws), (&aws, &kubernetes)] {
-            finish(start_moving(world, from, to).await).await;
+        // Data that the next store has no room for stays until a smaller upload replaces it.
+        let large = Remote::create(world, "large").await;
+        vault.put(&large.key(), &Entry::Plain(json!({"k": "x".repeat(aws.largest() + 1)}))).await;
+        let controller = start_moving(world, &vault, &aws).await;
+        large.fails_with("upload less").await;
+        large.round_trip(&[("k", b"small")]).await;
+        finish(controller).await;
+        finish(start_moving(world, &aws, &kubernetes).await).await;
+        assert!(vault.entry(&large.key()).await.is_some(), "data that was not moved is gone");
+        for from in [&vault, &aws] {
             assert_eq!(from.entry(&still.key()).await, None);
             assert!(!from.versions(world, &still).await.is_null(), "moved data must stay recoverable");
         }

@@ -31,8 +31,9 @@ impl Past {
 fn nothing_is_skipped_rejected_or_set_back_on_a_read_from_the_past() {
     e2e(async |world| {
         let vault = store::vault(world).await;
-        let (store, remote) = (Store::Vault(vault.clone()), Remote::create(world, "db").await);
+        let store = Store::Vault(vault.clone());
         let controller = store.start(world, json!({})).await;
+        let remote = Remote::create(world, "db").await;
         let before_all = Past::now(&vault, &remote).await;
         remote.round_trip(&[("a", b"A")]).await;
         let at_a = Past::now(&vault, &remote).await;

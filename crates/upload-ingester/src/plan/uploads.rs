@@ -61,10 +61,11 @@ pub fn plan(observed: &Observed<'_>, pending: &Pending, upload: &Upload, now: Ti
             .map_err(|problem| doubt(observed, &stored, problem))?,
     };
     let (keys, mut steps) = (StoredKeys::of(&data), supersede(observed, |_| true));
-    let (action, restores) = match intent {
-        Intent::Replace => ("store", None),
-        Intent::Merge => ("merge", None),
-        Intent::Restore(revision) => ("restore", Some(revision)),
+    let restores = intent.restores();
+    let action = match intent {
+        Intent::Replace => "store",
+        Intent::Merge => "merge",
+        Intent::Restore(_) => "restore",
     };
     let mut made = None;
     let is_stored = stored.data.as_ref() == Some(&data) && !stored.is_behind;

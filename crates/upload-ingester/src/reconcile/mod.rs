@@ -4,9 +4,8 @@
 //! receipt before an upload's deletion, and a place's entry in the status before anything is put there.
 
 mod delivery;
+mod migration;
 mod uploads;
-
-use std::time::Duration;
 
 use common::ending::Ending;
 use common::{Key, Outcome, Problem, finalizer};
@@ -19,7 +18,6 @@ use crate::failure::Stage;
 use crate::observed::Observed;
 use crate::plan::{self, Plan, Step};
 use crate::report::{self, Findings};
-use crate::store::Refusal;
 use crate::{audit, names, observe};
 use delivery::Delivery;
 
@@ -52,46 +50,15 @@ async fn run(context: &Context, observed: &mut Observed<'_>, findings: &mut Find
         report::uploads::waiting(context, observed.uploads, Stage::Find, &Problem::retry("Terminating", message)).await;
         return finalized;
     }
-    // One that an upload is about to create has its old store looked at in a pass of its own.
-    let is_unseen = context.old_store().is_some() && observed.resource.is_none();
-    let migrated = migrate(context, observed).await;
-    let lacks_data = |observed: &Observed<'_>| !observed.stored().is_ok_and(|stored| stored.data.is_some());
-    // Uploads wait for data that has yet to move, unless it never can: then a smaller one is the way out.
-    let ingested = match &migrated {
-        Err(problem) if problem.is_stale() => return migrated,
-        Err(problem) if lacks_data(observed) && Refusal::of(problem) != Some(Refusal::TooLarge) => {
-            report::uploads::waiting(context, observed.uploads, Stage::Store, problem).await;
-            Err(problem.clone())
-        }
-        _ => uploads::ingest(context, observed, &mut findings.problems).await,
+    let ingested = match context.old_store() {
+        Some(_) => migration::move_and_ingest(context, observed, &mut findings.problems).await,
+        None => uploads::ingest(context, observed, &mut findings.problems).await,
     };
     findings.add_rejections(observed, ingested.is_ok());
-    if let Some(problem) = migrated.as_ref().err().filter(|_| lacks_data(observed)) {
-        observed.stored = Some(Err(problem.clone()));
-    }
     if observed.resource.is_some() && !ingested.as_ref().is_err_and(Problem::is_stale) {
-        findings.problems.wake_in(is_unseen.then_some(Duration::ZERO));
         deliver(context, observed, findings).await?;
     }
-    ingested.and(migrated)
-}
-
-/// Moves the data from the store of `--migrate-from`: copies it, reads it back, and only then deletes it there.
-async fn migrate(context: &Context, observed: &mut Observed<'_>) -> Result<(), Problem> {
-    if context.old_store().is_none() || observed.resource.is_none() || context.memory().moved().contains(observed.key) {
-        return Ok(());
-    }
-    observe::stored(context, observed, None).await;
-    let old = observe::old_stored(context, observed).await?;
-    if let Some(copy) = plan::data::copy(observed, &old)? {
-        apply(context, observed, [copy]).await?;
-        observe::stored(context, observed, None).await;
-    }
-    apply(context, observed, plan::data::retire(observed, &old)?).await?;
-    if !old.is_behind || observed.stored()?.data.is_some() {
-        context.memory().moved().insert(observed.key.clone());
-    }
-    Ok(())
+    ingested
 }
 
 /// Reads the data and delivers it. Without usable data nothing is touched, not even a removed target.

@@ -20,6 +20,12 @@ use crate::{observe, store};
 pub async fn ingest(context: &Context, observed: &mut Observed<'_>, timers: &mut Problems) -> Result<(), Problem> {
     let (uploads, mut result) = (observed.uploads, Ok(()));
     for (position, pending) in uploads.iter().enumerate() {
+        if context.memory().uploads().failing.get(&pending.key).is_some_and(|it| it.is_marked && it.upload == *pending)
+        {
+            let (upload, failure) = (pending.clone(), pending.superseded().into());
+            observed.rejected.push(Rejection { upload, failure, keys: Vec::new(), is_superseded: true, mark: None });
+            continue;
+        }
         let mut read = None;
         let Err(failure) = take(context, observed, pending, &mut read).await else { continue };
         let keys = read.iter().flat_map(|upload| upload.data.keys().cloned()).collect::<Vec<_>>();
@@ -39,17 +45,25 @@ pub async fn ingest(context: &Context, observed: &mut Observed<'_>, timers: &mut
         result = Err(failure.problem);
         break;
     }
-    result = result.and(apply(context, observed, plan::supersede(observed, |it| it.is_superseded)).await);
+    result.and(reject(context, observed, timers).await)
+}
+
+/// Reports the uploads that were passed over, and deletes those whose time is up.
+async fn reject(context: &Context, observed: &mut Observed<'_>, timers: &mut Problems) -> Result<(), Problem> {
+    let marked = apply(context, observed, plan::supersede(observed, |it| it.is_superseded)).await;
     let mut overdue = Vec::new();
-    for Rejection { upload, failure, keys, is_superseded, .. } in &observed.rejected {
+    for Rejection { upload, failure, keys, is_superseded, mark } in &observed.rejected {
         let failure = if *is_superseded { &upload.superseded().into() } else { failure };
         let (rejected_for, next_check) = report::failed(context, upload, failure, keys).await;
+        if let Some(failing) = context.memory().uploads().failing.get_mut(&upload.key) {
+            failing.is_marked = *is_superseded && mark.is_none();
+        }
         match observed.rules.delete_rejected_after.map(|limit| limit.saturating_sub(rejected_for)) {
             Some(left) if left.is_zero() => overdue.push(Step::DeleteUpload(upload.clone())),
             left => timers.wake_in(left.map_or(next_check, |left| left.min(next_check))),
         }
     }
-    result.and(apply(context, observed, overdue).await)
+    marked.and(apply(context, observed, overdue).await)
 }
 
 /// Stores and deletes one upload, and leaves it in `read`.
@@ -73,12 +87,7 @@ async fn take(
         // A first upload rarely finds data, and the check-and-set fails if it does. Any failure takes the long way.
         let is_first = observed.stored.is_none() && !observed.status().had_data() && intent == Intent::Replace;
         if !(is_first && context.store().creates_unread() && save(context, observed, pending, upload).await.is_ok()) {
-            observe::stored(
-                context,
-                observed,
-                if let Intent::Restore(revision) = intent { Some(revision) } else { None },
-            )
-            .await;
+            observe::stored(context, observed, intent.restores()).await;
             save(context, observed, pending, upload).await?;
         }
     }

@@ -47,7 +47,7 @@ pub async fn failed(context: &Context, upload: &Pending, failure: &Failure, keys
         let published = publish(context, upload, failure).await;
         check_at =
             now + published.inspect_err(|it| tracing::warn!(reason = it.reason, "{it}")).map_or(RETRY, |()| RECHECK);
-        let failing = Failing { upload: upload.clone(), message: message.clone(), since, check_at };
+        let failing = Failing { upload: upload.clone(), message: message.clone(), since, is_marked: false, check_at };
         memory.uploads().failing.insert(upload.key.clone(), failing);
     }
     (now - since, check_at - now)
