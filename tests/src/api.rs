@@ -27,6 +27,7 @@ const KINDS: &[(&str, bool, &[&str])] = &[
     ("admissionregistration.k8s.io/v1", false, &["ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"]),
     ("admissionregistration.k8s.io/v1", false, &["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"]),
     ("apiregistration.k8s.io/v1", false, &["APIService"]),
+    ("admissionregistration.k8s.io/v1beta1", false, &["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"]),
     ("quintet.dev/v1alpha1", true, &["ManagedToken"]),
     ("appstudio.redhat.com/v1beta1", true, &["RemoteSecret"]),
     ("images.banzaicloud.io/v1alpha1", false, &["ImagePullSecret"]),

@@ -31,6 +31,17 @@ pub struct Setup {
     pub for_measuring: bool,
 }
 
+impl Setup {
+    /// With MutatingAdmissionPolicy, which is behind a feature gate until Kubernetes 1.36.
+    pub const WITH_MUTATING_POLICIES: Self = Self {
+        api_flags: &[
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+        ],
+        for_measuring: false,
+    };
+}
+
 /// A running control plane. Dropping it stops it.
 pub struct Cluster {
     /// The API server, as `https://127.0.0.1:PORT`.
