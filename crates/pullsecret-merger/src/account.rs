@@ -10,6 +10,8 @@ use common::key;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::{Value, json};
 
+use crate::api::SKIP;
+
 /// A stored format: a JSON object from Secret names to rule names.
 const ADDED: &str = "quintet.dev/pull-secrets";
 pub const FIELD: Field = Field { manager: "quintet", record: ADDED, verb: Verb::Patch };
@@ -22,6 +24,7 @@ pub struct Account {
     owners: Owners,
     /// Whether the list has yet to be given back.
     taken: bool,
+    pub skips: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,15 +53,16 @@ impl Edit {
 
 impl Account {
     pub fn of(account: &ServiceAccount) -> Self {
-        let record = account.metadata.annotations.as_ref().and_then(|annotations| annotations.get(ADDED));
+        let annotation = |name| account.metadata.annotations.as_ref().and_then(|annotations| annotations.get(name));
         let added: BTreeMap<String, String> =
-            record.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+            annotation(ADDED).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
         Self {
             version: key::version(&account.metadata),
             references: account.image_pull_secrets.iter().flatten().map(|reference| reference.name.clone()).collect(),
             added: added.into_iter().map(|(secret, rule)| Reference { secret, rule }).collect(),
             owners: FIELD.owners(account),
             taken: FIELD.is_taken(account),
+            skips: annotation(SKIP).is_some_and(|value| value == "true"),
         }
     }
 
@@ -70,11 +74,12 @@ impl Account {
     /// The write that adds `wanted` and removes the added references for which `stays` is false. One that
     /// changes nothing still fetches what it takes to give the list back.
     pub fn plan(&self, wanted: Vec<Reference>, stays: impl Fn(&Reference) -> bool) -> Option<Edit> {
-        let (mut added, removes): (Vec<_>, Vec<_>) = self.added.iter().cloned().partition(stays);
+        let (mut added, removes): (Vec<_>, Vec<_>) =
+            self.added.iter().cloned().partition(|it| stays(it) && !self.skips);
         let mut references = self.references.clone();
         references.retain(|name| removes.iter().all(|gone| gone.secret != *name));
         let (mut adds, mut rules) = (Vec::new(), Vec::new());
-        for reference in wanted {
+        for reference in wanted.into_iter().filter(|_| !self.skips) {
             if !references.contains(&reference.secret) {
                 references.push(reference.secret.clone());
                 adds.push(reference);

@@ -13,6 +13,8 @@ use serde_json::Value;
 
 pub const KIND: &str = "ImagePullSecret";
 pub const FINALIZER: &str = "quintet.dev/pullsecret-merger";
+/// With the value `"true"`, a Namespace, ServiceAccount or Pod opts out.
+pub const SKIP: &str = "quintet.dev/skip";
 
 const NAMESPACE: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 const NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
@@ -31,7 +33,7 @@ const NAME_OR_STAR: &str = r"^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z
 #[kube(
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
 )]
-#[kube(printcolumn = r#"{"name":"Namespaces","type":"string","jsonPath":".status.managedNamespaces"}"#)]
+#[kube(printcolumn = r#"{"name":"Namespaces","type":"string","priority":1,"jsonPath":".status.managedNamespaces"}"#)]
 pub struct Spec {
     /// Where the credentials come from.
     pub registry: Registry,
@@ -67,6 +69,23 @@ pub struct Target {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100), inner(length(max = 253), pattern(NAME_OR_STAR)))]
     pub service_accounts: Vec<String>,
+    /// ServiceAccount, the default, patches serviceAccounts. With Pod, the chart's admission policy gives the
+    /// reference to each new Pod that runs under one of them, or under any if there is no list.
+    #[serde(default, skip_serializing_if = "Attach::is_default")]
+    pub attach: Attach,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub enum Attach {
+    #[default]
+    ServiceAccount,
+    Pod,
+}
+
+impl Attach {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

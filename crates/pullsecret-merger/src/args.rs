@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, ValueEnum};
 use common::args::{LabelArgs, LeaseArgs, OutboundArgs, SharedArgs};
 use common::{Key, key};
 use tracing::level_filters::LevelFilter;
@@ -38,6 +38,10 @@ pub struct Args {
     /// Read the sources this often besides watching them, in seconds or with a unit; 0 turns it off
     #[arg(long, value_name = "DURATION", default_value = "300", value_parser = interval)]
     pub periodic_reconcile_interval: Duration,
+
+    /// The MutatingAdmissionPolicy, and its binding, that serve rules with `attach: Pod`
+    #[arg(long, value_name = "NAME", value_parser = key::name)]
+    pub pod_policy: Option<String>,
 
     #[command(flatten)]
     pub shared: SharedArgs,
@@ -87,8 +91,32 @@ pub enum Command {
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
     },
+    /// Show what applying these rules would create, update, remove or fail on; writes nothing
+    Plan {
+        /// ImagePullSecrets, with any Secrets and Namespaces that go with them; repeatable, and - is standard input
+        #[arg(short, long = "filename", value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+        /// Name every namespace, not only the first 20 of each change
+        #[arg(long)]
+        all: bool,
+        #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+        output: Output,
+    },
+    /// Say for each rule whether it selects a namespace, why, and how its copy is doing; writes nothing
+    Explain {
+        #[arg(value_parser = key::namespace)]
+        namespace: String,
+        #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+        output: Output,
+    },
     /// Print the CustomResourceDefinition of ImagePullSecret
     Crd,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
 }
 
 impl Args {

@@ -3,6 +3,8 @@
 use common::ending::RETAIN_ANNOTATION;
 use common::mirror::Mirror;
 use common::{Key, Problem};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::account::Account;
 use crate::api::Stored;
@@ -41,6 +43,25 @@ pub struct Namespace {
     pub terminating: bool,
 }
 
+impl From<ObjectMeta> for Namespace {
+    fn from(metadata: ObjectMeta) -> Self {
+        Self { terminating: metadata.deletion_timestamp.is_some(), traits: Traits::of(metadata) }
+    }
+}
+
+/// What is kept of a Pod, if anything.
+pub fn keep_pod(filter: &[Matcher], metadata: ObjectMeta) -> Option<Vec<usize>> {
+    let traits = Traits::of(metadata);
+    let matched: Vec<_> = (0..filter.len()).filter(|&index| filter[index].matches(&traits)).collect();
+    (!matched.is_empty()).then_some(matched)
+}
+
+/// What is kept of a ServiceAccount, if anything.
+pub fn keep_account(names: &AccountNames, found: &ServiceAccount) -> Option<Account> {
+    let account = Account::of(found);
+    (names.include(found.metadata.name.as_deref()?) || account.is_touched()).then_some(account)
+}
+
 impl Cluster {
     /// Derives from the rules which Secrets, Pods and ServiceAccounts matter.
     pub fn narrow(&self, rules: &[Rule]) {
@@ -76,8 +97,8 @@ impl Cluster {
         };
         let found = self.namespaces.get(&Key::new("", namespace))?;
         let matches = names.contains(namespace) || namespaces.matches(&found.traits);
-        if matches || pods.is_empty() {
-            return Some(matches);
+        if matches || pods.is_empty() || found.traits.skips() {
+            return Some(matches && !found.traits.skips());
         }
         let (filter, mirror) = self.pods.synced()?;
         let index = filter.iter().position(|matcher| matcher == pods)?;

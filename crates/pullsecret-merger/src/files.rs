@@ -29,7 +29,7 @@ type Named = (String, Config);
 pub fn run(paths: &[PathBuf]) -> anyhow::Result<()> {
     let (mut sources, mut warnings, mut errors) = (Vec::new(), Vec::new(), Vec::new());
     for path in paths {
-        let name = if path == Path::new("-") { "standard input".to_owned() } else { format!("{path:?}") };
+        let name = name_of(path);
         match read(path)
             .map_err(|cause| format!("{name} {cause}"))
             .and_then(|bytes| parse(&name, &bytes, &mut warnings))
@@ -49,7 +49,11 @@ pub fn run(paths: &[PathBuf]) -> anyhow::Result<()> {
     writeln!(std::io::stdout(), "{}", merged.json).context("cannot write the result")
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, String> {
+pub fn name_of(path: &Path) -> String {
+    if path == Path::new("-") { "standard input".to_owned() } else { format!("{path:?}") }
+}
+
+pub fn read(path: &Path) -> Result<Vec<u8>, String> {
     let unreadable = |error| format!("cannot be read: {error}; check the path");
     let input: Box<dyn Read> = match path == Path::new("-") {
         true => Box::new(std::io::stdin()),
@@ -65,13 +69,10 @@ fn read(path: &Path) -> Result<Vec<u8>, String> {
 
 /// The sources in one file. Manifests of other kinds beside them add to `warnings`. The error names the file.
 fn parse(file: &str, bytes: &[u8], warnings: &mut Vec<String>) -> Result<Vec<Named>, String> {
-    let documents = documents(bytes).map_err(|cause| format!("{file} {cause}"))?;
-    let objects = documents.iter().flat_map(|document| match (document, &document["items"]) {
-        (Value::Array(items), _) => items.as_slice(),
-        (_, Value::Array(items)) if document["kind"].is_string() => items.as_slice(),
-        _ => std::slice::from_ref(document),
-    });
-    let (objects, mut sources): (Vec<_>, _) = (objects.collect(), Vec::new());
+    let (objects, mut sources) = (objects(bytes).map_err(|cause| format!("{file} {cause}"))?, Vec::new());
+    // A file that is one JSON object is read as it stands, so that a repeated key shows.
+    let whole = Some(bytes)
+        .filter(|_| objects.len() == 1 && text::decode(bytes).is_ok_and(|it| it.trim_start().starts_with('{')));
     for (index, object) in objects.iter().enumerate() {
         let name = match object["metadata"]["name"].as_str() {
             Some(name) if common::key::name(name).is_ok() => format!("{name} in {file}"),
@@ -82,13 +83,25 @@ fn parse(file: &str, bytes: &[u8], warnings: &mut Vec<String>) -> Result<Vec<Nam
             Some(kind) if !kind.trim().eq_ignore_ascii_case("Secret") => {
                 warnings.push(format!("{name} is not a Secret, and is skipped"));
             }
-            _ => sources.push((name.clone(), config(object).map_err(|cause| format!("{name} {cause}"))?)),
+            _ => sources.push((name.clone(), config(object, whole).map_err(|cause| format!("{name} {cause}"))?)),
         }
     }
     if sources.is_empty() {
         return Err(format!("{file} holds no Docker config and no Secret manifest; give one of those"));
     }
     Ok(sources)
+}
+
+/// The documents of a file, with the items of each list in its place.
+pub fn objects(bytes: &[u8]) -> Result<Vec<Value>, String> {
+    let items = |mut document: Value| match document {
+        Value::Array(items) => items,
+        _ if document["kind"].is_string() && document["items"].is_array() => {
+            serde_json::from_value(document["items"].take()).unwrap_or_default()
+        }
+        _ => vec![document],
+    };
+    Ok(documents(bytes)?.into_iter().flat_map(items).collect())
 }
 
 fn documents(bytes: &[u8]) -> Result<Vec<Value>, String> {
@@ -104,7 +117,7 @@ fn documents(bytes: &[u8]) -> Result<Vec<Value>, String> {
     yaml::documents(&text).map_err(|cause| format!("holds {cause}; {}", docker::syntax_fix(&text)))
 }
 
-fn config(object: &Value) -> Result<Config, String> {
+fn config(object: &Value, whole: Option<&[u8]>) -> Result<Config, String> {
     match object["kind"].as_str() {
         Some(_) => match source::parse(&secret(object)?)? {
             Source::Static(config) => Ok(config),
@@ -113,13 +126,13 @@ fn config(object: &Value) -> Result<Config, String> {
         None if object.get("data").or(object.get("stringData")).is_some() => {
             Err("has no kind; add `kind: Secret`".to_owned())
         }
-        None if object.is_object() => docker::parse(object.to_string().as_bytes(), Layout::Either),
+        None if object.is_object() => docker::parse(whole.unwrap_or(object.to_string().as_bytes()), Layout::Either),
         None => Err("is neither a Docker config nor a Secret manifest; give one of those".to_owned()),
     }
 }
 
 /// The Secret that the API server would make of a manifest.
-fn secret(manifest: &Value) -> Result<Secret, String> {
+pub fn secret(manifest: &Value) -> Result<Secret, String> {
     let mut secret = Secret { type_: manifest["type"].as_str().map(str::to_owned), ..Secret::default() };
     for field in ["data", "stringData"] {
         for (key, value) in manifest[field].as_object().into_iter().flatten() {

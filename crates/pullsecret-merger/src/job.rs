@@ -15,12 +15,18 @@ pub enum Job {
 }
 
 impl Job {
+    /// The kind and key of the target that it is about, if it is about one.
+    pub fn target(&self) -> Option<(&'static str, &Key)> {
+        match self {
+            Self::Copy(key) => Some(("Secret", key)),
+            Self::Account(key) => Some(("ServiceAccount", key)),
+            Self::Rule(_) | Self::Report(_) => None,
+        }
+    }
+
     /// The namespace whose users can cause this work. Rules are the admins'.
     pub fn tenant(&self) -> String {
-        match self {
-            Self::Copy(key) | Self::Account(key) => key.namespace.clone(),
-            Self::Rule(_) | Self::Report(_) => String::new(),
-        }
+        self.target().map(|(_, key)| key.namespace.clone()).unwrap_or_default()
     }
 }
 

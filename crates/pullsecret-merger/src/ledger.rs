@@ -96,6 +96,11 @@ impl Ledger {
         self.settled(key).is_some_and(|settled| Rc::ptr_eq(&settled.content, content))
     }
 
+    /// The size of what the copy held when it was last settled.
+    pub fn size(&self, key: &Key) -> usize {
+        self.settled(key).map_or(0, |settled| settled.content.json.len())
+    }
+
     pub fn is_held_by(&self, key: &Key, rule: &Rule) -> bool {
         self.lines.get(key).is_some_and(|line| line.holder.as_ref().is_some_and(|holder| holder.is(rule)))
     }

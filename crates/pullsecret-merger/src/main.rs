@@ -21,6 +21,7 @@ mod narrowed;
 mod observe;
 mod patience;
 mod plan;
+mod preview;
 mod reconcile;
 mod report;
 mod rule;
@@ -46,6 +47,8 @@ fn main() -> ExitCode {
     let mut args: Args = common::args::parse();
     let result = match args.command.take() {
         Some(Command::Merge { files }) => files::run(&files),
+        Some(Command::Plan { files, all, output }) => preview::plan(&files, all, output),
+        Some(Command::Explain { namespace, output }) => preview::explain(&namespace, output),
         Some(Command::Crd) => print_crd(),
         None => return control(args),
     };

@@ -78,6 +78,8 @@ pub struct Rollout {
     pub finished: Cell<bool>,
     /// Whether a target was written since the last report.
     pub wrote: Cell<bool>,
+    /// How many copies were taken back since then.
+    pub removed: Cell<usize>,
 }
 
 impl Rollout {
@@ -89,7 +91,8 @@ impl Rollout {
         let content = content.map(|content| last.filter(|last| **last == content).unwrap_or_else(|| Rc::new(content)));
         let is_new = old.is_none_or(|old| old.rule != *rule || old.content != content || old.complete != complete);
         let (failing, finished, wrote) = Default::default();
-        is_new.then(|| Rc::new(Self { rule: rule.clone(), content, complete, failing, finished, wrote }))
+        let removed = old.map(|old| old.removed.clone()).unwrap_or_default();
+        is_new.then(|| Rc::new(Self { rule: rule.clone(), content, complete, failing, finished, wrote, removed }))
     }
 
     pub fn has_failed(&self, job: &Job) -> bool {

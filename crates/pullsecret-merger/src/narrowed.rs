@@ -25,9 +25,13 @@ impl<F: PartialEq, T> Narrowed<F, T> {
         }
     }
 
+    pub fn current(&self) -> (Rc<F>, Mirror<T>) {
+        self.0.borrow().clone()
+    }
+
     /// The filter and its mirror, once that is complete.
     pub fn synced(&self) -> Option<(Rc<F>, Mirror<T>)> {
-        Some(self.0.borrow().clone()).filter(|(_, mirror)| mirror.is_synced())
+        Some(self.current()).filter(|(_, mirror)| mirror.is_synced())
     }
 
     /// The objects of one namespace, or of all, once the mirror is complete.

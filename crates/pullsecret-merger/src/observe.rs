@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use common::{Key, Problem, secret, text};
+use common::{Key, Problem, problem, secret, text};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Secret;
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 
-use crate::api::KIND;
+use crate::api::{Attach, KIND};
 use crate::cluster::Resource;
 use crate::content::Holder;
 use crate::context::Context;
@@ -36,17 +37,27 @@ pub async fn secret(context: &Context, key: &Key) -> Result<Option<Secret>, Prob
     secret::get(&context.process().client, key).await
 }
 
-/// The inputs of `rule`. The state that is `remembered` counts for more than the saved one.
-pub async fn inputs(context: &Context, rule: &Rule, remembered: Option<State>) -> Result<Inputs, Problem> {
+/// The inputs of `rule`. The state that is `remembered` counts for more than the saved one, and a
+/// Secret that a preview is `given` for more than the cluster's.
+pub async fn inputs(
+    context: &Context,
+    rule: &Rule,
+    remembered: Option<State>,
+    given: &[Secret],
+) -> Result<Inputs, Problem> {
     let (job, process) = (Job::Rule(rule.name().to_owned()), context.process());
     let saved = input(context, &job, &state::secret_of(rule, &process.namespace).0).await;
     let old = match remembered {
         Some(state) => Some(state),
         None => saved.as_ref().map_err(Problem::clone)?.as_ref().and_then(load),
     };
-    let mut inputs = Inputs { saved, old, readings: BTreeMap::new(), logins: BTreeMap::new() };
+    let policy = if rule.attach == Attach::Pod { policy(context).await.map_err(escalated).err() } else { None };
+    if let Some(stale) = policy.clone().filter(Problem::is_stale) {
+        return Err(stale);
+    }
+    let mut inputs = Inputs { saved, old, readings: BTreeMap::new(), logins: BTreeMap::new(), policy };
     for (key, found) in
-        join_all(rule.sources.iter().map(async |key| (key.clone(), source(context, &job, key).await))).await
+        join_all(rule.sources.iter().map(async |key| (key.clone(), source(context, &job, key, given).await))).await
     {
         match found {
             Ok(Source::Ecr(login)) => drop(inputs.logins.insert(key, login)),
@@ -76,6 +87,33 @@ pub async fn retired(
     Ok(rule.retire(context.endings().of(&metadata).await?))
 }
 
+/// Whether the policy that serves `attach: Pod` and its binding exist, in whichever version the cluster has.
+async fn policy(context: &Context) -> Result<(), Problem> {
+    let message = |cause: &str| {
+        format!(
+            "attach is Pod, but {cause}, so new Pods get no reference; install the chart with podPolicy.enabled=true"
+        )
+    };
+    let Some(name) = &context.args().pod_policy else {
+        return Err(Problem::await_edit("PolicyMissing", message("the controller has no --pod-policy")));
+    };
+    for kind in ["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"] {
+        let exists = async |version| {
+            let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("admissionregistration.k8s.io", version, kind));
+            match Api::<DynamicObject>::all_with(context.process().client.clone(), &resource).get_metadata(name).await {
+                Err(error) if !problem::is_not_found(&error) => {
+                    Err(Problem::kube(format_args!("read {kind} {name}"), &error))
+                }
+                found => Ok(found.is_ok()),
+            }
+        };
+        if !exists("v1").await? && !exists("v1beta1").await? {
+            return Err(Problem::retry("PolicyMissing", message(&format!("{kind} {name} does not exist"))));
+        }
+    }
+    Ok(())
+}
+
 async fn input(context: &Context, job: &Job, key: &Key) -> Result<Option<Secret>, Problem> {
     context.reads().secret(&context.process().client, job, key).await.map_err(escalated)
 }
@@ -88,22 +126,27 @@ fn load(saved: &Secret) -> Option<State> {
         .ok()
 }
 
-async fn source(context: &Context, job: &Job, key: &Key) -> Result<Source, Reading> {
+async fn source(context: &Context, job: &Job, key: &Key, given: &[Secret]) -> Result<Source, Reading> {
     let refused =
-        |cause: &str| Err(Reading::Refused(Problem::await_edit("SourceNotAllowed", format!("Secret {key} {cause}"))));
+        |cause: &str| Reading::Refused(Problem::await_edit("SourceNotAllowed", format!("Secret {key} {cause}")));
     key.check().map_err(Reading::Refused)?;
     if !context.args().allows_source(key) {
-        return refused("is outside every --source-namespace; move it, or allow its namespace");
+        return Err(refused("is outside every --source-namespace; move it, or allow its namespace"));
     }
-    let secret = input(context, job, key).await.map_err(Reading::Unreadable)?.ok_or(Reading::Missing)?;
+    let secret = match given.iter().rfind(|secret| Key::of(&secret.metadata) == *key) {
+        Some(secret) => secret.clone(),
+        None => input(context, job, key).await.map_err(Reading::Unreadable)?.ok_or(Reading::Missing)?,
+    };
     if matches!(Holder::of(&secret.metadata), Some(Holder::Marked(owner)) if owner.kind == KIND) {
-        return refused("is a copy, which its namespace's users can edit; name that rule's sources instead");
+        return Err(refused("is a copy, which its namespace's users can edit; name that rule's sources instead"));
     }
     match source::parse(&secret) {
-        Ok(Source::Ecr(login)) if login.keys.is_none() && key.namespace != *context.process().namespace => refused(
-            "has no keys, and the controller lends its own AWS identity only to sources in its own namespace; \
+        Ok(Source::Ecr(login)) if login.keys.is_none() && key.namespace != *context.process().namespace => {
+            Err(refused(
+                "has no keys, and the controller lends its own AWS identity only to sources in its own namespace; \
              add accessKeyID and secretKey, or move it there",
-        ),
+            ))
+        }
         Ok(source) => Ok(source),
         Err(cause) => Err(Reading::Unusable(Problem::await_edit("InvalidSource", format!("Secret {key} {cause}")))),
     }

@@ -4,13 +4,18 @@
 //! Nothing is said about a rollout until every target has had its pass, or patience ends. So a rollout
 //! costs one status write, `Ready` means that the copies are in place, and a restart writes nothing.
 
-use common::{Key, Outcome, Problem, Problems, event, key, retry, text};
+use std::time::Duration;
+
+use common::report::Verdict;
+use common::status::Finding;
+use common::{Fault, Key, Outcome, Problem, Problems, event, key, retry, text};
+use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::jiff::Timestamp;
 use kube::Resource;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use crate::api::{Status, Stored};
+use crate::api::{Attach, KIND, Status, Stored};
 use crate::context::Context;
 use crate::job::{Job, escalated};
 use crate::memory::{Rollout, Run};
@@ -20,6 +25,9 @@ use crate::rule::Rule;
 use crate::status::{self, Findings, Survey};
 use crate::watches::wake_report;
 
+/// The admission policy is not watched, since its API version depends on the cluster.
+const POLICY_RECHECK: Duration = Duration::from_secs(60);
+
 /// Files how a target's pass went for one rule.
 pub fn file(context: &Context, rollout: &Rollout, job: &Job, problem: Option<&Problem>) {
     match problem {
@@ -28,6 +36,38 @@ pub fn file(context: &Context, rollout: &Rollout, job: &Job, problem: Option<&Pr
         None => drop(rollout.failing.borrow_mut().remove(job)),
     }
     wake_report(context, rollout.rule.name());
+}
+
+/// Ends the pass over a target. Its namespace's users are told what is filed against it.
+pub async fn target(context: &Context, job: &Job, outcome: Outcome) -> Outcome {
+    // A rule by flags reports on its one target anyway.
+    let is_due = context.args().rule.is_none() && !outcome.as_ref().is_err_and(Problem::is_stale);
+    let Some((kind, key)) = job.target().filter(|_| is_due) else { return outcome };
+    let filed = observe(context).rollouts.iter().find_map(|rollout| {
+        let problem = rollout.failing.borrow().get(job)?.clone();
+        Some(Problem { message: format!("{KIND} {}: {problem}", rollout.rule.name()), ..problem })
+    });
+    match filed {
+        None => context.reporter().forget(key),
+        // An outage is no tenant's matter, and would cost an Event in every namespace.
+        Some(problem) if Fault::of(&problem) == Some(Fault::ApiUnavailable) => {}
+        Some(problem) => {
+            let object = ObjectReference { kind: Some(kind.to_owned()), ..event::secret_reference(key, None) };
+            Box::pin(context.reporter().announce_secret(object, &Verdict::of_secret(Some(&problem), None))).await;
+        }
+    }
+    outcome
+}
+
+/// Logs a warning about a rule, and publishes it once.
+pub async fn warn(context: &Context, rule: &Rule, reason: &str, message: &str) {
+    tracing::warn!(object = %Job::Rule(rule.name().to_owned()), reason, "{message}");
+    let object = match context.cluster().resources.get(&rule.owner.key) {
+        Some(resource) => resource.stored.object_ref(&()),
+        None if context.args().rule.is_some() => event::secret_reference(&rule.owner.key, None),
+        None => return,
+    };
+    event::publish(context.process(), object, Finding { holds: false, reason, message }).await;
 }
 
 /// Files a problem that ended a pass over a rule, and hands it back.
@@ -54,6 +94,7 @@ pub async fn sources(
     problems.extend(findings.problems().cloned());
     problems.wake_in(next_change.map(|time| retry::until(time, Timestamp::now())));
     problems.wake_in(Some(context.args().periodic_reconcile_interval).filter(|interval| !interval.is_zero()));
+    problems.wake_in((rule.attach == Attach::Pod).then_some(POLICY_RECHECK));
     let before = run.findings.replace(Some(findings)).map(|old| old.left_out());
     wake_report(context, rule.name());
     let merged = status::merged(note.as_deref());
@@ -98,7 +139,10 @@ pub async fn report(context: &Context, name: &str) -> Outcome {
         let written = write_status(context, &run, &resource.stored, &findings, survey).await;
         if let Some(holds_for) = problems.note(written)? {
             problems.wake_in(holds_for);
-            rollout.iter().for_each(|rollout| rollout.wrote.set(false));
+            if let Some(rollout) = &rollout {
+                rollout.wrote.set(false);
+                rollout.removed.set(0);
+            }
         }
     }
     problems.finish(context.reads().queue(), &Job::Report(name.to_owned()))
@@ -130,6 +174,16 @@ async fn write_status(
     context.reporter().announce(stored.object_ref(&()), &verdict, &old.conditions).await;
     if merged_changed {
         event::publish(context.process(), stored.object_ref(&()), status::merged(findings.left_out().as_deref())).await;
+    }
+    let is_edit = old.observed_generation.is_some_and(|seen| Some(seen) < findings.generation);
+    if let Some((rollout, survey)) = run.rollout().zip(survey).filter(|(it, _)| is_edit && !it.rule.is_retired())
+        && survey.removed > 0
+    {
+        let copies = if survey.removed == 1 { "1 copy".to_owned() } else { format!("{} copies", survey.removed) };
+        let message = format!(
+            "the last edit takes {copies} away; undo it if it was a slip, and preview edits with: pullsecret-merger plan"
+        );
+        warn(context, &rollout.rule, "CopiesRemoved", &message).await;
     }
     Ok(verdict.holds_for())
 }

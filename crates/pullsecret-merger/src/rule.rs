@@ -9,7 +9,7 @@ use common::{Key, Problem, REFRESH_ANNOTATION, key, text};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use serde::Deserialize;
 
-use crate::api::{KIND, Spec, Stored, Template};
+use crate::api::{Attach, KIND, Spec, Stored, Template};
 use crate::selector::{self, Matcher};
 
 pub const MAX_SOURCES: usize = 100;
@@ -27,6 +27,8 @@ pub struct Rule {
     pub sources: Vec<Key>,
     pub secret: Template,
     pub places: Places,
+    pub attach: Attach,
+    /// The accounts to patch.
     pub accounts: AccountNames,
 }
 
@@ -77,6 +79,7 @@ impl Rule {
             sources: Vec::new(),
             secret: Template::default(),
             places: Places::Retired(Ending::Retain),
+            attach: Attach::default(),
             accounts: AccountNames::default(),
         }
     }
@@ -102,14 +105,26 @@ impl Rule {
             key::name(name).map_err(|cause| format!("spec.target.serviceAccounts: {cause}"))?;
         }
         let by_namespace = target.namespaces.unwrap_or_default();
+        let mut pods =
+            Matcher::new("spec.target.namespacesWithPods", &target.namespaces_with_pods.unwrap_or_default())?;
+        let mut accounts = AccountNames(target.service_accounts.into_iter().collect());
+        if target.attach == Attach::Pod {
+            (pods, accounts) = (pods.unless_skipped(), AccountNames::default());
+        }
         let places = Places::Selected {
             names: by_namespace.names.into_iter().collect(),
             namespaces: Matcher::new("spec.target.namespaces", &by_namespace.selectors)?,
-            pods: Matcher::new("spec.target.namespacesWithPods", &target.namespaces_with_pods.unwrap_or_default())?,
+            pods,
         };
         let sources = registry.credentials.into_iter().map(|source| Key::new(source.namespace, source.name));
-        let accounts = AccountNames(target.service_accounts.into_iter().collect());
-        Ok(Self { sources: without_repeats(sources), secret: target.secret, places, accounts, ..self })
+        Ok(Self {
+            sources: without_repeats(sources),
+            secret: target.secret,
+            places,
+            attach: target.attach,
+            accounts,
+            ..self
+        })
     }
 
     #[must_use]

@@ -1,5 +1,6 @@
 //! What a source Secret holds: registry entries, or the means to get one from ECR.
 
+use common::status::whole_seconds;
 use common::{secret, text};
 use k8s_openapi::api::core::v1::Secret;
 
@@ -8,6 +9,8 @@ use crate::issuer::{self, Login};
 
 const LEGACY_TYPE: &str = "kubernetes.io/dockercfg";
 const LEGACY_KEY: &str = ".dockercfg";
+/// token-refresher puts this on its Secrets.
+const EXPIRES_AT: &str = "quintet.dev/expires-at";
 
 pub enum Source {
     Static(Config),
@@ -36,11 +39,26 @@ pub fn parse(secret: &Secret) -> Result<Source, String> {
     if let Some(legacy) = configs.next().transpose()? {
         add_legacy(&mut config, legacy);
     }
+    for key in [SECRET_KEY, LEGACY_KEY].into_iter().filter(|key| !keys.contains(key)) {
+        let other = secret::value(secret, key).and_then(|bytes| docker::parse(bytes, Layout::Either).ok());
+        for registry in other.unwrap_or_default().entries.into_keys() {
+            if !config.entries.contains_key(&registry) {
+                config.leave_out(
+                    &registry,
+                    &format!("a Secret of this type is not read at {key}; move it to {}", keys[0]),
+                );
+            }
+        }
+    }
+    let expires = secret::annotation(secret, EXPIRES_AT).map(|time| time.trim().parse().map(whole_seconds)).transpose();
+    config.expires =
+        expires.map_err(|_| format!("has an invalid {EXPIRES_AT}; give a time such as 2030-01-31T12:00:00Z"))?;
     Ok(Source::Static(config))
 }
 
 fn add_legacy(config: &mut Config, legacy: Config) {
     config.left_out.extend(legacy.left_out);
+    config.broken.extend(legacy.broken);
     for (key, entry) in legacy.entries {
         let name = docker::describe(&key);
         if !config.entries.entry(key).or_insert_with(|| entry.clone()).same_login(&entry) {
@@ -72,7 +90,7 @@ pub mod tests {
 
     #[test]
     fn the_type_says_which_keys_count() {
-        assert_eq!(read(SECRET_TYPE, &[NEW, OLD]), Ok((vec!["a.io".into()], 0)));
+        assert_eq!(read(SECRET_TYPE, &[NEW, OLD]), Ok((vec!["a.io".into()], 1)));
         assert_eq!(read(LEGACY_TYPE, &[NEW, OLD]), Ok((vec!["a.io".into(), "b.io".into()], 0)));
         assert_eq!(read("Opaque", &[NEW, OLD]), Ok((vec!["a.io".into(), "b.io".into()], 1)));
     }

@@ -15,6 +15,11 @@ use crate::state::SourceStatus;
 pub const MAX_LISTED: usize = 500;
 const ALL_MERGED: &str = "AllEntriesMerged";
 const MAX_MESSAGE: usize = 1024;
+const NO_NAMESPACES: Finding = Finding {
+    holds: true,
+    reason: "NoNamespaces",
+    message: "no namespace is selected; if one should be, run: pullsecret-merger explain NAMESPACE",
+};
 const ROLLING_OUT: Finding = Finding {
     holds: false,
     reason: "RollingOut",
@@ -41,6 +46,9 @@ pub struct Survey {
     /// Whether one of those has been owed for too long to call the rule ready.
     pub overdue: bool,
     pub wrote: bool,
+    /// How many copies were taken back since the last report, or have yet to be.
+    pub removed: usize,
+    pub selected: usize,
     pub managed: Vec<String>,
     pub managed_count: i64,
     pub failing: Vec<(Job, Problem)>,
@@ -82,6 +90,7 @@ pub fn verdict(findings: &Findings, survey: Option<&Survey>, expires: Option<Tim
     }
     let otherwise = match survey {
         Some(survey) if survey.overdue => ROLLING_OUT,
+        Some(survey) if survey.selected == 0 => NO_NAMESPACES,
         _ => Finding { holds: true, reason: "Reconciled", message: "every selected namespace has a current copy" },
     };
     Verdict::new(first.as_ref(), otherwise, expires.into_iter().chain(findings.lapsed).min())
@@ -140,11 +149,7 @@ fn source_status(source: &SourceStatus) -> (String, String) {
 }
 
 fn failing_target((job, problem): &(Job, Problem)) -> Option<FailingTarget> {
-    let (kind, key) = match job {
-        Job::Copy(key) => ("Secret", key.clone()),
-        Job::Account(key) => ("ServiceAccount", key.clone()),
-        Job::Rule(_) | Job::Report(_) => return None,
-    };
+    let (kind, key) = job.target().map(|(kind, key)| (kind, key.clone()))?;
     let (reason, message) = (problem.reason.to_owned(), problem.message.clone());
     Some(FailingTarget { kind: kind.to_owned(), namespace: key.namespace, name: key.name, reason, message })
 }

@@ -14,14 +14,14 @@ use kube::core::PartialObjectMeta;
 
 use crate::account::Account;
 use crate::api::Stored;
-use crate::cluster::{Namespace, Resource};
+use crate::cluster::{Resource, keep_account, keep_pod};
 use crate::context::Context;
 use crate::job::Job;
 use crate::memory::Rollout;
 use crate::observe::observe;
 use crate::plan::{Observed, targets};
 use crate::rule::AccountNames;
-use crate::selector::{Matcher, Traits};
+use crate::selector::Matcher;
 use crate::state;
 
 type SecretMeta = PartialObjectMeta<core::Secret>;
@@ -45,10 +45,7 @@ pub async fn follow(context: &Context) -> Infallible {
     });
     let namespaces = cluster.namespaces.follow(
         Watch::<PartialObjectMeta<core::Namespace>>::new(process, &[]).page_size(SMALL_OBJECTS_PAGE),
-        |found| {
-            let terminating = found.metadata.deletion_timestamp.is_some();
-            Some(Namespace { traits: Traits::of(found.metadata), terminating })
-        },
+        |found| Some(found.metadata.into()),
         |update| scope_changed(context, &update.key.name, &update),
     );
     let secrets = Watch::new(process, &[]);
@@ -95,8 +92,9 @@ pub fn wake_report(context: &Context, rule: &str) {
     context.reads().queue().add_after(Job::Report(rule.to_owned()), wait);
 }
 
-pub fn wake_targets(context: &Context, rollout: &Rollout) {
-    let failing: Vec<_> = rollout.failing.borrow().keys().cloned().collect();
+/// Asks for a pass over each target of `rollout`, and over each that failed in `last`.
+pub fn wake_targets(context: &Context, rollout: &Rollout, last: &Rollout) {
+    let failing: Vec<_> = last.failing.borrow().keys().cloned().collect();
     targets::all(&observe(context), &rollout.rule).chain(failing).for_each(|job| wake(context, job, true));
     wake_report(context, rollout.rule.name());
 }
@@ -121,7 +119,7 @@ fn wake_account(context: &Context, observed: &Observed<'_>, key: &Key, in_bulk: 
 
 /// A list is complete, and may tell what no rollout could know.
 fn resume(context: &Context) {
-    observe(context).rollouts.iter().for_each(|rollout| wake_targets(context, rollout));
+    observe(context).rollouts.iter().for_each(|rollout| wake_targets(context, rollout, rollout));
 }
 
 fn narrow(context: &Context) {
@@ -165,21 +163,14 @@ async fn follow_pods(context: &Context, filter: &[Matcher], pods: &Mirror<Vec<us
     if filter.is_empty() {
         return std::future::pending().await;
     }
-    let keep = |pod: PartialObjectMeta<core::Pod>| {
-        let traits = Traits::of(pod.metadata);
-        let matched: Vec<_> = (0..filter.len()).filter(|&index| filter[index].matches(&traits)).collect();
-        (!matched.is_empty()).then_some(matched)
-    };
+    let keep = |pod: PartialObjectMeta<core::Pod>| keep_pod(filter, pod.metadata);
     let watch = Watch::new(context.process(), &[]);
     pods.follow(watch, keep, |update| scope_changed(context, &update.key.namespace, &update)).await
 }
 
 /// It runs even if no rule names an account, since references may be left to remove.
 async fn follow_accounts(context: &Context, names: &AccountNames, accounts: &Mirror<Account>) -> Infallible {
-    let keep = |found: core::ServiceAccount| {
-        let account = Account::of(&found);
-        (names.include(found.metadata.name.as_deref()?) || account.is_touched()).then_some(account)
-    };
+    let keep = |found| keep_account(names, &found);
     let changed = |update: Update<'_, Account>| wake_account(context, &observe(context), update.key, update.listed);
     accounts
         .follow(Watch::new(context.process(), &[]).page_size(SMALL_OBJECTS_PAGE).with_managed_fields(), keep, changed)

@@ -12,6 +12,11 @@ sourceGrace: 60s
 # How often the sources are read besides being watched, in seconds. 0 turns that off.
 periodicReconcileInterval: 300
 
+# The MutatingAdmissionPolicy that rules with `attach: Pod` need. It takes Kubernetes 1.36, or 1.34
+# with the feature gate MutatingAdmissionPolicy and the API admissionregistration.k8s.io/v1beta1.
+podPolicy:
+  enabled: false
+
 # A ConfigMap with extra root certificates for outbound calls.
 caBundle:
   configMap: ""

@@ -62,6 +62,14 @@ fn only_the_references_that_it_added_come_and_go() {
         namespace(api, "shop", json!({"pull-secrets": "true"})).await;
         name_accounts(json!(["default", "app"])).await;
         let_a_team_apply(world, &controller).await;
+
+        skip(api, "ServiceAccount", "shop", "app", "true").await;
+        wait_references(api, "app", &["other"]).await;
+        wait_references(api, "default", &["theirs", "pull"]).await;
+        skip(api, "Namespace", "", "shop", "true").await;
+        wait_references(api, "default", &["theirs"]).await;
+        api.wait_gone("Secret", "shop", "pull").await;
+        api.wait_reason(RULE, "", "registries", "NoNamespaces").await;
     });
 }
 

@@ -7,7 +7,10 @@ mod aws;
 mod command;
 mod endings;
 mod flags;
+mod mistakes;
 mod ownership;
+mod pods;
+mod preview;
 mod renewal;
 mod replicas;
 mod rollout;
@@ -82,6 +85,10 @@ async fn namespace(api: &Api, name: &str, labels: Value) {
 async fn wait_managed(api: &Api, rule: &str, namespaces: &[&str]) -> Value {
     let listed = |rule: &Value| rule.items("/status/managedNamespaces") == namespaces;
     api.wait(RULE, "", rule, |rule| !rule.condition("Ready").is_null() && listed(rule)).await
+}
+
+async fn skip(api: &Api, kind: &str, namespace: &str, name: &str, value: &str) {
+    api.patch(kind, namespace, name, &json!({"metadata": {"annotations": {"quintet.dev/skip": value}}})).await;
 }
 
 /// The namespaces that have a Secret of this name.

@@ -37,6 +37,9 @@ async fn serve_around_obstacles(world: &World) {
         ("Failed", "some secrets failed to reconcile")
     );
     assert!(api.wait_event("default", "first", "Conflict").await.text("/message").contains("quintet.dev/adopt=true"));
+    let told = api.wait_event("taken", "pull", "Conflict").await;
+    assert_eq!((told.text("/type"), told.text("/involvedObject/kind")), ("Warning", "Secret"));
+    assert!(told.text("/message").ends_with("Adopting replaces the logins that it holds"), "{told}");
 
     let invitation =
         json!({"metadata": {"annotations": {"quintet.dev/adopt": "true"}}, "stringData": {"theirs": "kept"}});

@@ -43,6 +43,8 @@ async fn select_by_name_label_and_annotation(world: &World) {
     let copy = api.get("Secret", "named", "pull").await.unwrap();
     assert_eq!((copy.text("/metadata/labels/tier"), copy.text("/metadata/annotations/note")), ("a", "b"));
     let table = world.cluster.kubectl(&["get", "imps"]).await.unwrap();
+    assert!(table.contains("COPIES") && !table.contains("annotated"), "{table}");
+    let table = world.cluster.kubectl(&["get", "imps", "--output=wide"]).await.unwrap();
     let words = |line: usize| table.lines().nth(line).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
     assert_eq!(words(0), "NAME STATE RECONCILED VALIDITY SECONDS SECRET NAME COPIES REASON NAMESPACES");
     assert!(words(1).starts_with("all Ready ") && words(1).contains(" pull 3 Reconciled "), "{table}");

@@ -1,7 +1,7 @@
 //! `cargo xtask demo`: the five controllers on a real control plane.
 
 use clap::Parser;
-use quintet_tests::cluster::Cluster;
+use quintet_tests::cluster::{Cluster, Setup};
 use quintet_tests::world::block_on;
 use quintet_tests::{World, demo};
 
@@ -18,7 +18,8 @@ fn main() {
     let args = Args::parse();
     block_on(async {
         println!("Starting etcd, kube-apiserver and kube-controller-manager on loopback.");
-        let world = World::named(Cluster::start().await, true, "demo", "quintet").await;
+        let world =
+            World::named(Cluster::start_with(Setup::WITH_MUTATING_POLICIES).await, true, "demo", "quintet").await;
         println!("The control plane, helm, the charts and the controllers are real. GitHub and Bridge are doubles.");
         println!("There is no kubelet: each controller runs as a process, with its Deployment's arguments and roles.");
         demo::run(&world).await;

@@ -1,9 +1,10 @@
-//! pullsecret-merger merges two logins, hands them to a new namespace, and repairs the copy.
+//! pullsecret-merger previews a rule, hands two merged logins to a new namespace and its first Pod, explains
+//! why another namespace has none, and repairs the copy.
 
 use serde_json::{Value, json};
 
 use super::{heading, repair, say};
-use crate::{Object, World, api};
+use crate::{Launch, Object, World, api, until};
 
 const NAME: &str = "pullsecret-merger";
 const KEY: &str = ".dockerconfigjson";
@@ -11,14 +12,31 @@ const KEY: &str = ".dockerconfigjson";
 pub async fn run(world: &World) {
     heading(NAME, "merges registry logins and hands them to every selected namespace");
     let api = &world.api;
-    world.start(NAME, json!({})).await;
+    let namespace = async |name: &str, value: &str| {
+        api.create(&json!({"kind": "Namespace", "metadata": {"name": name, "labels": {"pull-secrets": value}}})).await;
+        api.wait("ServiceAccount", name, "default", |_| true).await;
+    };
+    world.start(NAME, json!({"podPolicy": {"enabled": true}})).await;
+    namespace("blog", "true").await;
+    namespace("wiki", "ture").await;
+    show(world, &["plan", "-f", "deploy/examples/pullsecret-merger.yaml"], "1 to create").await;
     api.apply_yaml("", &crate::example("pullsecret-merger.yaml")).await;
     api.wait_ready("ImagePullSecret", "", "registries").await;
+    show(world, &["explain", "wiki"], "\"ture\"").await;
 
-    repair("created Namespace shop; it had Secret pull, and its default ServiceAccount a reference to it,", async {
-        api.create(&json!({"kind": "Namespace", "metadata": {"name": "shop", "labels": {"pull-secrets": "true"}}}))
-            .await;
-        api.wait("ServiceAccount", "shop", "default", |it| it["imagePullSecrets"] == json!([{"name": "pull"}])).await;
+    api.patch("ImagePullSecret", "", "registries", &json!({"spec": {"target": {"attach": "Pod"}}})).await;
+    let pod = async |namespace: &str, query: &str| {
+        let spec = json!({"imagePullSecrets": [{"name": "own"}], "containers": [{"name": "app", "image": "app"}]});
+        let (path, pod) =
+            (api::path("Pod", namespace, "") + query, json!({"metadata": {"name": "first"}, "spec": spec}));
+        let created = api.try_send(http::Method::POST, &path, "json", &pod).await;
+        created.is_ok_and(|pod| pod["spec"]["imagePullSecrets"] == json!([{"name": "own"}, {"name": "pull"}]))
+    };
+    until("the API server to load the policy", async || pod("blog", "?dryRun=All").await).await;
+    repair("set attach: Pod and created Namespace shop; its first Pod had Secret pull beside its own,", async {
+        namespace("shop", "true").await;
+        assert!(pod("shop", "").await, "the first Pod lacks the reference");
+        api.wait("Secret", "shop", "pull", |_| true).await;
     })
     .await;
     let first = api.get("Secret", "shop", "pull").await.unwrap();
@@ -37,5 +55,18 @@ pub async fn run(world: &World) {
         api.wait("Secret", "shop", "pull", |copy| copy.data() == first.data()).await;
     })
     .await;
-    api.wait("ImagePullSecret", "", "registries", |rule| rule["status"]["managedNamespaces"] == json!(["shop"])).await;
+    api.wait("ImagePullSecret", "", "registries", |rule| {
+        rule["status"]["managedNamespaces"] == json!(["blog", "shop"])
+    })
+    .await;
+}
+
+/// Runs a subcommand as an admin, and shows what it prints, which must hold `expected`.
+async fn show(world: &World, args: &[&str], expected: &str) {
+    let mut command = Launch::new(NAME, args).env("KUBECONFIG", world.cluster.kubeconfig.to_str().unwrap()).command();
+    command.current_dir(crate::root());
+    let printed = crate::daemon::output(command).await.unwrap();
+    assert!(printed.contains(expected), "{printed}");
+    say(format_args!("$ {NAME} {}", args.join(" ")));
+    printed.lines().filter(|line| !line.is_empty()).for_each(|line| say(format_args!("  {line}")));
 }

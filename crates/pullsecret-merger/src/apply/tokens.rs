@@ -49,7 +49,7 @@ pub async fn renew(context: &Context, rule: &str, source: &Key, renewal: Renewal
     match call.await.unwrap_or_else(cut_short) {
         Ok((entry, expires_at)) => {
             tracing::info!(%source, %expires_at, "got an ECR token");
-            let config = Config { entries: [(registry, entry)].into(), left_out: Vec::new() };
+            let config = Config { entries: [(registry, entry)].into(), ..Config::default() };
             Reading::Good(config, Some(Token::new(request, Timestamp::now(), expires_at)))
         }
         Err(problem) => {

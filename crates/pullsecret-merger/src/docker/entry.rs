@@ -43,6 +43,11 @@ impl Entry {
         &self.0
     }
 
+    /// The kubelet would send an empty one. That is what an unset variable in a rotation script leaves.
+    pub fn has_password(&self) -> bool {
+        serde_json::from_str(&self.0).is_ok_and(|value| login(&value).is_ok_and(|(_, password)| !password.is_empty()))
+    }
+
     /// Whether the kubelet would send the same user name and password for both.
     pub fn same_login(&self, other: &Self) -> bool {
         let login = |entry: &Self| serde_json::from_str(&entry.0).ok().map(|value| login(&value));

@@ -4,13 +4,15 @@
 //! once it has been checked. No message quotes an entry.
 
 mod entry;
+mod object;
 
 use std::collections::BTreeMap;
 
 use common::secret::MAX_SIZE;
 use common::text;
 pub use entry::Entry;
-use serde_json::value::RawValue;
+use k8s_openapi::jiff::Timestamp;
+use object::Object;
 
 pub const SECRET_TYPE: &str = "kubernetes.io/dockerconfigjson";
 pub const SECRET_KEY: &str = ".dockerconfigjson";
@@ -25,6 +27,16 @@ pub struct Config {
     pub entries: Entries,
     /// A clause for each entry that was left out.
     pub left_out: Vec<String>,
+    /// The keys of those that are broken.
+    pub broken: Vec<String>,
+    /// When the entries expire, if their Secret says so.
+    pub expires: Option<Timestamp>,
+}
+
+impl Config {
+    pub fn leave_out(&mut self, key: &str, cause: &str) {
+        self.left_out.push(format!("{} is left out: {cause}", describe(key)));
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,8 +47,6 @@ pub enum Layout {
     Either,
 }
 
-type Object<'a> = BTreeMap<String, &'a RawValue>;
-
 /// Reads a config. The error completes a sentence that begins with the name of the file or key.
 ///
 /// A config with no entries is fine, since that is one way to revoke. One whose entries are all
@@ -46,15 +56,31 @@ pub fn parse(bytes: &[u8], layout: Layout) -> Result<Config, String> {
     if text.len() > MAX_SIZE {
         return Err("is over 1 MiB, which no Secret can hold; split it".to_owned());
     }
-    let listed = listed_entries(&text, layout)?;
+    let (Object(listed), strays) = listed_entries(&text, layout)?;
     if listed.len() > MAX_ENTRIES {
         return Err(format!("has more than {MAX_ENTRIES} entries; remove the ones that are not needed"));
     }
     let mut config = Config::default();
     for (key, raw) in listed {
-        match check_key(&key).and_then(|()| Entry::parse(raw.get())) {
-            Ok(entry) => drop(config.entries.insert(key, entry)),
-            Err(cause) => config.left_out.push(format!("{} is left out: {cause}", describe(&key))),
+        let entry = check_key(&key).and_then(|()| Entry::parse(raw.get()));
+        match entry
+            .and_then(|entry| if entry.has_password() { Ok(entry) } else { Err("its password is empty; set it") })
+        {
+            // The kubelet takes the last too.
+            Ok(entry) => {
+                if config.entries.insert(key.clone(), entry.clone()).is_some_and(|old| !old.same_login(&entry)) {
+                    config.leave_out(&key, "its key is listed again with another login, which counts; keep one");
+                }
+            }
+            Err(cause) => {
+                config.leave_out(&key, cause);
+                config.broken.push(key);
+            }
+        }
+    }
+    for (key, cause) in strays {
+        if !config.entries.contains_key(&key) && !config.broken.contains(&key) {
+            config.leave_out(&key, cause);
         }
     }
     match config.left_out.first() {
@@ -63,7 +89,10 @@ pub fn parse(bytes: &[u8], layout: Layout) -> Result<Config, String> {
     }
 }
 
-fn listed_entries(text: &str, layout: Layout) -> Result<Object<'_>, String> {
+/// Registries that a config names outside its entries, each with why that gives no login.
+type Strays = Vec<(String, &'static str)>;
+
+fn listed_entries(text: &str, layout: Layout) -> Result<(Object<'_>, Strays), String> {
     const FIX: &str = r#"give it the form {"auths":{"REGISTRY":{"username":"...","password":"..."}}}"#;
     let top: Object<'_> = serde_json::from_str(text).map_err(|error| match text.trim_start() {
         "" => format!("is empty; {FIX}"),
@@ -73,19 +102,35 @@ fn listed_entries(text: &str, layout: Layout) -> Result<Object<'_>, String> {
         start if start.starts_with('{') => format!("holds {}; {}", text::json_error(&error), syntax_fix(text)),
         _ => format!("is not a JSON object; {FIX}"),
     })?;
-    let wrappers: Vec<_> = top.iter().filter(|(name, _)| entry::is_named(name, "auths")).map(|(_, raw)| *raw).collect();
-    let has = |name| top.contains_key(name);
+    let wrappers: Vec<_> =
+        top.0.iter().filter(|(name, _)| entry::is_named(name, "auths")).map(|(_, raw)| *raw).collect();
+    let has = |wanted| top.0.iter().any(|(name, _)| name == wanted);
     match wrappers.as_slice() {
         [auths] => serde_json::from_str::<Option<Object<'_>>>(auths.get())
-            .map(Option::unwrap_or_default)
+            .map(|entries| (entries.unwrap_or_default(), strays(&top)))
             .map_err(|_| format!("has an \"auths\" that is not an object; {FIX}")),
         [] if has("credsStore") || has("credHelpers") => {
             Err(format!("leaves its logins to a credential helper, which the kubelet does not run; {FIX}"))
         }
-        [] if layout == Layout::Either => Ok(top),
+        [] if layout == Layout::Either => Ok((top, Strays::new())),
         [] => Err(format!("has no \"auths\"; {FIX}")),
-        _ => Err("spells \"auths\" in more than one way; keep one".to_owned()),
+        _ => Err("has \"auths\" more than once, or spells it in more than one way; keep one".to_owned()),
     }
+}
+
+fn strays(top: &Object<'_>) -> Strays {
+    let mut strays = Strays::new();
+    for (name, raw) in &top.0 {
+        if name == "credHelpers" {
+            let Object(helpers) = serde_json::from_str(raw.get()).unwrap_or_default();
+            let cause = "a credential helper keeps its login, and the kubelet runs none; add it under \"auths\"";
+            strays.extend(helpers.into_iter().map(|(key, _)| (key, cause)));
+        } else if Entry::parse(raw.get()).is_ok() {
+            strays.push((name.clone(), "it stands beside \"auths\"; move it inside"));
+        }
+    }
+    strays.truncate(MAX_ENTRIES);
+    strays
 }
 
 /// The likely fix for JSON or YAML that does not parse, from the slips that people make most.

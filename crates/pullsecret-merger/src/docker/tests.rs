@@ -78,6 +78,23 @@ fn a_broken_entry_is_left_out_and_the_rest_stay() {
 }
 
 #[test]
+fn no_registry_is_dropped_in_silence() {
+    for (members, cause) in [
+        (r#""b.io":{"username":"acme","password":""}}"#, "its password is empty"),
+        (r#""b.io":{"auth":"YWNtZTo="}}"#, "its password is empty"),
+        (r#""b.io":{"auth":"dTpw"},"b.io":{"auth":"dTpx"}}"#, "its key is listed again"),
+        (r#""c.io":{"auth":"dTpw"}},"b.io":{"auth":"dTpw"}"#, "it stands beside"),
+        (r#""c.io":{"auth":"dTpw"}},"credHelpers":{"a.io":"x","b.io":"x"},"HttpHeaders":{}"#, "a credential helper"),
+    ] {
+        let text = format!(r#"{{"auths":{{"a.io":{{"auth":"dTpw"}},{members}}}"#);
+        let notes = parse(text.as_bytes(), Layout::Wrapped).unwrap().left_out;
+        let expected = format!("the entry for \"b.io\" is left out: {cause}");
+        assert!(notes.len() == 1 && notes[0].starts_with(&expected), "{text}: {notes:?}");
+    }
+    assert!(error(r#"{"auths":{"a.io":{"auth":"dTpw"}},"auths":{}}"#).contains("more than once"));
+}
+
+#[test]
 fn an_empty_list_is_a_config_but_a_wrong_shape_is_not() {
     assert!(parse(br#"{"auths":{}}"#, Layout::Wrapped).unwrap().entries.is_empty());
     assert_eq!(parse(br#"{"a.io":{"auth":"dTpw"}}"#, Layout::Either).unwrap().entries.len(), 1);

@@ -53,7 +53,10 @@ pub fn roles(Observed { cluster, rollouts }: &Observed<'_>, key: &Key) -> Roles 
 
 /// The step that gives the Secret `key` the content of a rollout.
 pub fn deliver(rollout: &Rollout, content: &Content, key: &Key, found: Option<&Secret>) -> Result<Step, Problem> {
-    Step::keep(wanted(&rollout.rule, content, rollout.complete, key, found)?, found)
+    let wanted = wanted(&rollout.rule, content, rollout.complete, key, found)?;
+    let needs_adopting = found.is_some_and(|it| Mark::of(&it.metadata).is_none() && wanted.origin(it).is_err());
+    let warning = if needs_adopting { ". Adopting replaces the logins that it holds" } else { "" };
+    Step::keep(wanted, found).map_err(|problem| Problem { message: problem.message + warning, ..problem })
 }
 
 /// Whether imps made `secret` for `rule`. Its refresher left only the annotation on its target.

@@ -1,6 +1,6 @@
 //! Decisions about a rule: which tokens are due, what its copies are to hold, and what to save.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use common::args::LabelArgs;
@@ -11,6 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::Step;
 use crate::content::Content;
+use crate::docker;
 use crate::issuer::Login;
 use crate::merge::merge;
 use crate::rule::Rule;
@@ -23,6 +24,8 @@ pub struct Inputs {
     pub old: Option<State>,
     pub readings: BTreeMap<Key, Reading>,
     pub logins: BTreeMap<Key, Login>,
+    /// What keeps new Pods from getting the reference, under `attach: Pod`.
+    pub policy: Option<Problem>,
 }
 
 /// A token to ask for.
@@ -39,6 +42,8 @@ pub struct Merged {
     pub state: Option<State>,
     pub content: Option<Content>,
     pub complete: bool,
+    /// A sentence about the registries that the copies lose, if they lose any.
+    pub loss: Option<String>,
     pub findings: Findings,
 }
 
@@ -69,10 +74,19 @@ pub fn merged(
     findings.lapsed =
         state.values().filter_map(|record| Some(record.expires_at.as_ref()?.0)).filter(|at| *at <= now).min();
     let complete = state.len() == rule.sources.len();
+    let loss = old.and_then(|old| loss(old, &state));
     let state = (old.is_some() || !state.is_empty() || complete).then_some(state);
     let content = state.as_ref().map(|state| content_of(rule, state, &mut findings.sources)).transpose();
     findings.problem = content.as_ref().err().cloned();
-    Merged { state, content: content.ok().flatten(), complete, findings }
+    Merged { state, content: content.ok().flatten(), complete, loss, findings }
+}
+
+fn loss(old: &State, new: &State) -> Option<String> {
+    let lost = old.values().flat_map(|record| record.entries.keys());
+    let lost: BTreeSet<_> = lost.filter(|key| new.values().all(|record| !record.entries.contains_key(*key))).collect();
+    let names: Vec<_> = lost.into_iter().map(|key| docker::describe(key)).collect();
+    (!names.is_empty())
+        .then(|| format!("no source gives these any more, so the copies lose them: {}", names.join(", ")))
 }
 
 /// Merges the records in the rule's order, and adds the clashes to what is told of their sources.
@@ -83,7 +97,7 @@ fn content_of(rule: &Rule, state: &State, statuses: &mut [SourceStatus]) -> Resu
     let mut expiries = Vec::new();
     for ((record, status), share) in records.into_iter().zip(merged.shares) {
         status.left_out.extend(share.lost);
-        expiries.extend(record.token.as_ref().filter(|_| share.used).map(|token| token.expires_at.0));
+        expiries.extend(record.expiry().filter(|_| share.used));
     }
     let expires = expiries.into_iter().min();
     Ok(Content { owner: rule.owner.clone(), template: rule.secret.clone(), json: merged.json, expires })

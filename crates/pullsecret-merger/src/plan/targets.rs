@@ -47,7 +47,12 @@ pub fn all(observed: &Observed<'_>, rule: &Rule) -> impl Iterator<Item = Job> {
 
 pub fn survey(observed: &Observed<'_>, rollout: &Rollout) -> Survey {
     let (cluster, rule, failing) = (observed.cluster, &rollout.rule, rollout.failing.borrow());
-    let mut survey = Survey { wrote: rollout.wrote.get(), failing_count: failing.len(), ..Survey::default() };
+    let mut survey = Survey {
+        wrote: rollout.wrote.get(),
+        removed: rollout.removed.get(),
+        failing_count: failing.len(),
+        ..Survey::default()
+    };
     survey.failing = failing.iter().take(MAX_FAILING_TARGETS).map(|(job, why)| (job.clone(), why.clone())).collect();
     let mut pending = Vec::new();
     let mut owe = |job: Job| {
@@ -61,6 +66,7 @@ pub fn survey(observed: &Observed<'_>, rollout: &Rollout) -> Survey {
             lacks_a_list |= cluster.selects(rule, &namespace).is_none();
             continue;
         }
+        survey.selected += 1;
         let key = Key::new(namespace, &rule.secret.name);
         if cluster.ledger.is_held_by(&key, rule) {
             survey.managed_count += 1;
@@ -72,6 +78,7 @@ pub fn survey(observed: &Observed<'_>, rollout: &Rollout) -> Survey {
     }
     let expiries = cluster.ledger.held_by(rule, |key, content| {
         if cluster.disowns(rule, key) {
+            survey.removed += 1;
             owe(Job::Copy(key.clone()));
         }
         content?.expires

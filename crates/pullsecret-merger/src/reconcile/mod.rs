@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use common::secret::{self, Written};
 use common::{Key, Outcome};
+use tokio::sync::Semaphore;
 
 use crate::apply::apply;
 use crate::context::Context;
@@ -20,6 +21,10 @@ use crate::watches;
 /// How soon to look again at a namespace that is being deleted, in case it is not watched.
 const TERMINATING_RECHECK: Duration = Duration::from_secs(10);
 
+/// Planning a copy takes many times its size before any request is counted, so large ones take turns.
+static LARGE_COPIES: Semaphore = Semaphore::const_new(2 * secret::MAX_SIZE);
+const LARGE: usize = 16 * 1024;
+
 pub async fn reconcile(context: &Context, job: Job) -> Outcome {
     match &job {
         // The end of the first list brings a pass over everything.
@@ -27,8 +32,8 @@ pub async fn reconcile(context: &Context, job: Job) -> Outcome {
         // Boxed, or each pass over a copy would take as much memory as these.
         Job::Rule(name) => Box::pin(rule::reconcile(context, name)).await,
         Job::Report(name) => Box::pin(report::report(context, name)).await,
-        Job::Copy(key) => copy(context, &job, key).await,
-        Job::Account(key) => account(context, &job, key).await,
+        Job::Copy(key) => report::target(context, &job, copy(context, &job, key).await).await,
+        Job::Account(key) => report::target(context, &job, account(context, &job, key).await).await,
     }
 }
 
@@ -60,6 +65,8 @@ async fn deliver(context: &Context, rollout: &Rollout, key: &Key) -> Outcome {
     let Some(content) = rollout.content.as_ref().filter(|content| !ledger.is_current(key, content)) else {
         return Ok(None);
     };
+    let size = content.json.len().max(ledger.size(key));
+    let _turn = if size < LARGE { None } else { LARGE_COPIES.acquire_many(size as u32).await.ok() };
     let found = observe::copy(context, key).await?;
     let written = apply(context, copy::deliver(rollout, content, key, found.as_ref())?).await;
     // A copy that is on its way out gets its values, but does not count as settled.
@@ -81,6 +88,7 @@ async fn release(context: &Context, rollout: &Rollout, key: &Key) -> Outcome {
     if !matches!(apply(context, step).await?, Written::Unchanged) {
         let what = if rollout.rule.retains() { "left a copy behind" } else { "took back a copy" };
         tracing::info!(secret = %key, rule = rollout.rule.name(), "{what}");
+        rollout.removed.update(|count| count + 1);
         rollout.wrote.set(true);
     }
     Ok(None)

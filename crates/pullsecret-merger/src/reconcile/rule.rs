@@ -54,8 +54,8 @@ pub async fn reconcile(context: &Context, name: &str) -> Outcome {
 
 async fn refresh(context: &Context, run: &Run, rule: &Rule) -> Outcome {
     let remembered = run.state.borrow().clone();
-    let inputs = observe::inputs(context, rule, remembered).await;
-    let Inputs { saved, old, mut readings, logins } =
+    let inputs = observe::inputs(context, rule, remembered, &[]).await;
+    let Inputs { saved, old, mut readings, logins, policy } =
         inputs.map_err(|problem| report::halt(context, run, rule.name(), rule.generation, problem))?;
     let now = Timestamp::now();
     run.efforts.borrow_mut().retain(|source, _| rule.sources.contains(source));
@@ -70,9 +70,12 @@ async fn refresh(context: &Context, run: &Run, rule: &Rule) -> Outcome {
     });
     readings.extend(join_all(renewed).await.into_iter().flatten());
 
-    let Merged { state, content, complete, mut findings } =
+    let Merged { state, content, complete, loss, mut findings } =
         plan::rule::merged(rule, old.as_ref(), readings, context.args().source_grace, now);
     run.state.replace(state.clone());
+    if let Some(loss) = loss {
+        report::warn(context, rule, "RegistryRemoved", &loss).await;
+    }
     if let (Some(state), Some(_)) = (&state, &content) {
         // A failure here holds no rollout back: memory has the state, and the next pass saves it.
         match save(context, rule, state, saved).await.map_err(escalated) {
@@ -80,6 +83,7 @@ async fn refresh(context: &Context, run: &Run, rule: &Rule) -> Outcome {
             result => findings.problem = result.err(),
         }
     }
+    findings.problem = findings.problem.or(policy);
     roll_out(context, run, rule, content, complete);
     let next_change = state.iter().flatten().filter_map(|(_, record)| record.next_change(now)).min();
     report::sources(context, run, rule, findings, next_change, old != state).await
@@ -100,9 +104,10 @@ async fn save(
 }
 
 fn roll_out(context: &Context, run: &Run, rule: &Rule, content: Option<Content>, complete: bool) {
-    if let Some(rollout) = Rollout::after(run.rollout().as_deref(), rule, content, complete) {
+    let last = run.rollout();
+    if let Some(rollout) = Rollout::after(last.as_deref(), rule, content, complete) {
         run.rollout.replace(Some(rollout.clone()));
-        watches::wake_targets(context, &rollout);
+        watches::wake_targets(context, &rollout, last.as_ref().unwrap_or(&rollout));
     }
 }
 

@@ -38,6 +38,7 @@ spec:
       type: string
     - jsonPath: .status.managedNamespaces
       name: Namespaces
+      priority: 1
       type: string
     name: v1alpha1
     schema:
@@ -76,6 +77,14 @@ spec:
               target:
                 description: Where they go.
                 properties:
+                  attach:
+                    description: |-
+                      ServiceAccount, the default, patches serviceAccounts. With Pod, the chart's admission policy gives the
+                      reference to each new Pod that runs under one of them, or under any if there is no list.
+                    enum:
+                    - ServiceAccount
+                    - Pod
+                    type: string
                   namespaces:
                     description: Selects namespaces. One match is enough, here or in namespacesWithPods.
                     nullable: true

@@ -18,6 +18,13 @@
   resources: [customresourcedefinitions]
   resourceNames: [imagepullsecrets.images.banzaicloud.io]
   verbs: [get]
+{{- if (.Values.podPolicy).enabled }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings]
+  resourceNames: [{{ include "pullsecret-merger.policyName" . | quote }}]
+  verbs: [get]
+{{- end }}
+{{- include "pullsecret-merger.eventRules" . }}
 {{- end }}
 
 {{- define "pullsecret-merger.eventRules" }}
@@ -59,9 +66,6 @@
 {{- else }}
 
 {{ include "quintet.role" (dict "root" $ "rules" (include "pullsecret-merger.clusterRules" .)) }}
-{{- /* Kubernetes keeps the Events of cluster-scoped objects in "default". */}}
-{{- $rules := include "pullsecret-merger.eventRules" . }}
-{{ include "quintet.role" (dict "root" $ "suffix" "events" "rules" $rules "namespaces" (list "default")) }}
 
 {{- end }}
 {{ include "quintet.leaseRole" . }}

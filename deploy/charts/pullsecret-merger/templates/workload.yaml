@@ -9,6 +9,9 @@
 {{- include "quintet.flag" (list "source-namespace" .Values.sourceNamespaces) }}
 {{- include "quintet.flag" (list "source-grace" .Values.sourceGrace) }}
 {{- include "quintet.flag" (list "periodic-reconcile-interval" .Values.periodicReconcileInterval) }}
+{{- if (.Values.podPolicy).enabled }}
+{{- include "quintet.flag" (list "pod-policy" (include "pullsecret-merger.policyName" .)) }}
+{{- end }}
 {{- end }}
 
 {{- define "pullsecret-merger.env" }}{{ end }}

@@ -4,6 +4,7 @@
 //! good entries and asks ECR for nothing. Copies are never read back, since tenants can edit them.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry as Slot;
 use std::time::Duration;
 
 use common::secret::Owner;
@@ -13,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::docker::{Config, Entries};
+use crate::docker::{self, Config, Entries, Entry};
 use crate::rule::Rule;
 
 pub const STATE_KEY: &str = "sources.json";
@@ -35,7 +36,8 @@ pub struct Record {
     /// The end of the grace period, while the source is missing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remove_at: Option<Time>,
-    /// When its entries expired, so that the lapse is reported until the source resolves again.
+    /// When the entries of a source without a token expire. A token's expiry moves here at its lapse, so
+    /// that this is reported until the source resolves again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Time>,
 }
@@ -90,10 +92,26 @@ pub struct SourceStatus {
 }
 
 impl Record {
+    pub fn expiry(&self) -> Option<Timestamp> {
+        self.token.as_ref().map(|token| &token.expires_at).or(self.expires_at.as_ref()).map(|time| time.0)
+    }
+
     /// When the entries go unless the source resolves again.
     fn end(&self) -> Option<Timestamp> {
-        let expiry = self.token.as_ref().map(|token| &token.expires_at);
-        expiry.into_iter().chain(&self.remove_at).map(|time| time.0).min()
+        self.expiry().into_iter().chain(self.remove_at.as_ref().map(|time| time.0)).min()
+    }
+
+    /// Gives `config` the last good login for each entry that it has broken. They bring their expiry along.
+    fn stand_in(mut self, config: &mut Config, now: Timestamp) {
+        let expiry = self.expiry();
+        for key in config.broken.iter().filter(|_| expiry.is_none_or(|end| end > now)) {
+            let Some(entry) = self.entries.remove(key).filter(Entry::has_password) else { continue };
+            if let Slot::Vacant(slot) = config.entries.entry(key.clone()) {
+                slot.insert(entry);
+                config.left_out.push(format!("{} keeps its last good login", docker::describe(key)));
+                config.expires = config.expires.into_iter().chain(expiry).min();
+            }
+        }
     }
 
     /// The next moment at which time alone changes something.
@@ -113,8 +131,16 @@ pub fn settle(
 ) -> (Option<Record>, SourceStatus) {
     let status = |problem, left_out| SourceStatus { source: source.clone(), problem, left_out };
     let mut problem = match reading {
-        Reading::Good(Config { entries, left_out }, token) => {
-            return (Some(Record { entries, token, ..Record::default() }), status(None, left_out));
+        Reading::Good(Config { expires: Some(end), .. }, _) if end <= now => {
+            let message = format!("Secret {source} has expired, and its entries are gone; repair whatever renews it");
+            let lapsed = Record { expires_at: Some(Time(end)), ..Record::default() };
+            return (Some(lapsed), status(Some(Problem::await_edit("Expired", message)), Vec::new()));
+        }
+        Reading::Good(mut config, token) => {
+            record.into_iter().for_each(|old| old.stand_in(&mut config, now));
+            let record =
+                Record { entries: config.entries, token, remove_at: None, expires_at: config.expires.map(Time) };
+            return (Some(record), status(None, config.left_out));
         }
         Reading::Served => return (record.map(|old| Record { remove_at: None, ..old }), status(None, Vec::new())),
         Reading::Refused(problem) => return (None, status(Some(problem), Vec::new())),
@@ -134,8 +160,7 @@ pub fn settle(
     if let Some(record) = &mut record {
         match record.end() {
             end if record.entries.is_empty() || end.is_some_and(|end| end <= now) => {
-                let expiry = record.token.take().map(|token| token.expires_at).or(record.expires_at.take());
-                *record = Record { expires_at: expiry.filter(|at| at.0 <= now), ..Record::default() };
+                *record = Record { expires_at: record.expiry().filter(|at| *at <= now).map(Time), ..Record::default() };
             }
             Some(end) => problem.message += &format!(". Its last good entries stay until {end}"),
             None => problem.message += ". Its last good entries stay",
@@ -145,65 +170,4 @@ pub fn settle(
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::docker::tests::entries;
-
-    fn at(second: i64) -> Timestamp {
-        Timestamp::from_second(second).unwrap()
-    }
-
-    fn good(token: Option<Token>) -> Reading {
-        Reading::Good(Config { entries: entries(&[("a.io", "p")]), left_out: Vec::new() }, token)
-    }
-
-    fn broken() -> Problem {
-        Problem::retry("Down", "it is down")
-    }
-
-    /// The number of entries and the message after the last of `readings`, each stored in between.
-    fn after_readings(readings: Vec<(i64, Reading)>) -> (Option<usize>, String) {
-        let (mut record, mut message) = (None, String::new());
-        for (second, reading) in readings {
-            let (new, status) = settle(&Key::new("ops", "hub"), record, reading, at(second), Duration::from_secs(60));
-            record = serde_json::from_str(&serde_json::to_string(&new).unwrap()).unwrap();
-            assert!(record == new);
-            message = status.problem.map(|problem| problem.message).unwrap_or_default();
-        }
-        (record.map(|record: Record| record.entries.len()), message)
-    }
-
-    #[test]
-    fn a_deleted_sources_entries_go_when_the_grace_ends() {
-        let until = |second, last| after_readings(vec![(0, good(None)), (10, Reading::Missing), (second, last)]);
-        assert_eq!(until(69, Reading::Missing).0, Some(1));
-        assert!(until(69, Reading::Missing).1.ends_with("stay until 1970-01-01T00:01:10Z"));
-        assert_eq!(until(70, Reading::Missing).0, Some(0));
-        assert_eq!(until(70, Reading::Unreadable(broken())).0, Some(0));
-        assert_eq!(until(70, Reading::Unusable(broken())).0, Some(1));
-    }
-
-    #[test]
-    fn an_unusable_source_keeps_its_entries_until_they_expire() {
-        let token = || Some(Token::new("request".into(), at(0), at(100)));
-        let later = |token, second| after_readings(vec![(0, good(token)), (second, Reading::Unusable(broken()))]);
-        assert_eq!(later(None, 1_000_000), (Some(1), "it is down. Its last good entries stay".into()));
-        assert_eq!(later(token(), 99).0, Some(1));
-        assert_eq!(later(token(), 100), (Some(0), "it is down".into()));
-    }
-
-    #[test]
-    fn a_refused_source_or_one_that_never_resolved_has_no_record() {
-        assert_eq!(after_readings(vec![(0, good(None)), (1, Reading::Refused(broken()))]).0, None);
-        assert_eq!(after_readings(vec![(0, Reading::Missing)]).0, None);
-    }
-
-    #[test]
-    fn a_token_serves_its_own_request_for_half_its_life() {
-        let token = Token::new("request".into(), at(1000), at(1100));
-        assert!(token.serves("request", at(1049)));
-        assert!(!token.serves("request", at(1050)) && !token.serves("other", at(1000)));
-        let record = Record { token: Some(token), ..Record::default() };
-        assert_eq!([1000, 1050].map(|now| record.next_change(at(now))), [Some(at(1050)), Some(at(1100))]);
-    }
-}
+mod tests;
