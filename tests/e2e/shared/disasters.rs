@@ -3,9 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use quintet_tests::cluster::Cluster;
+use quintet_tests::cluster::{Cluster, Setup};
 use quintet_tests::daemon::Signal;
-use quintet_tests::{Object, Value, World, api, demo, e2e_alone, json};
+use quintet_tests::world::block_on;
+use quintet_tests::{Object, Value, World, api, demo, json};
 
 use crate::ALL;
 
@@ -32,7 +33,9 @@ async fn secret_data(world: &World) -> BTreeMap<String, Value> {
 
 #[test]
 fn all_five_carry_on_after_an_api_server_restart_an_etcd_restore_and_from_a_backup_in_an_empty_cluster() {
-    e2e_alone(async |world| {
+    block_on(async {
+        let cluster = async || Cluster::start_with(Setup::WITH_MUTATING_POLICIES).await;
+        let world = &World::new(cluster().await, true).await;
         demo::run(world).await;
         world.settle().await;
         repair_after_a_restart(world).await;
@@ -42,7 +45,7 @@ fn all_five_carry_on_after_an_api_server_restart_an_etcd_restore_and_from_a_back
             world.settle().await;
         }
 
-        let mut new = World::named(Cluster::start().await, true, &world.namespace, &world.system).await;
+        let mut new = World::named(cluster().await, true, &world.namespace, &world.system).await;
         new.planted = world.planted.clone();
         let mut releases = Vec::new();
         for chart in ALL {
@@ -63,6 +66,7 @@ fn all_five_carry_on_after_an_api_server_restart_an_etcd_restore_and_from_a_back
         let touched =
             new.writes().into_iter().filter(|write| ["secrets", "serviceaccounts"].contains(&&*write.resource));
         assert_eq!(touched.map(|write| write.to_string()).collect::<Vec<_>>(), [] as [String; 0]);
+        world.finish().await;
     });
 }
 

@@ -39,6 +39,11 @@ pub async fn run(world: &World) {
         api.wait("Secret", "shop", "pull", |_| true).await;
     })
     .await;
+    repair("took attach out again; the default ServiceAccount had the reference instead,", async {
+        api.patch("ImagePullSecret", "", "registries", &json!({"spec": {"target": {"attach": null}}})).await;
+        api.wait("ServiceAccount", "shop", "default", |it| it["imagePullSecrets"] == json!([{"name": "pull"}])).await;
+    })
+    .await;
     let first = api.get("Secret", "shop", "pull").await.unwrap();
     let config: Value = serde_json::from_str(&first.value(KEY).unwrap()).unwrap();
     let registries: Vec<_> = config["auths"].as_object().unwrap().keys().cloned().collect();
