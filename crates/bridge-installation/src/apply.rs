@@ -34,7 +34,7 @@ async fn make(context: &Context, memory: &mut Memory, call: Call, problems: &mut
     }
     context.gate().set(true);
     let answer = context.issuer().call(&pending, memory.identity()).await;
-    let granted = problems.note(memory.answered(answer, context.issuer().revoked_after, Timestamp::now()))?;
+    let granted = problems.note(memory.answered(answer, context.args().revoked_after, Timestamp::now()))?;
     save(context, memory).await?;
     match granted.map(|()| call) {
         Some(Call::Refresh) => tracing::info!(secret = %context.key(), "refreshed the token"),
@@ -47,7 +47,7 @@ async fn make(context: &Context, memory: &mut Memory, call: Call, problems: &mut
 
 /// Puts right whatever differs while no call is due.
 async fn repair(context: &Context, memory: &mut Memory) -> Result<(), Problem> {
-    if plan::write(memory, context.key())? != secret::Step::Nothing {
+    if plan::write(memory, context.key(), context.args())? != secret::Step::Nothing {
         memory.fights.check("Secret", context.key())?;
     }
     let is_lost = memory.seen.found.as_ref().and_then(|found| found.identity.as_ref()) != memory.identity();
@@ -62,7 +62,9 @@ async fn repair(context: &Context, memory: &mut Memory) -> Result<(), Problem> {
 
 /// Makes the Secret hold what memory does, unless it has changed since it was read.
 async fn save(context: &Context, memory: &mut Memory) -> Result<Written, Problem> {
-    let written = secret::write(&context.process().client, context.key(), plan::write(memory, context.key())?).await?;
+    let written =
+        secret::write(&context.process().client, context.key(), plan::write(memory, context.key(), context.args())?)
+            .await?;
     if let Written::Saved(saved) = &written {
         context.reads().saw::<Secret>(context.key(), &saved.metadata);
         let before = std::mem::replace(&mut memory.seen, Observed::of((**saved).clone())).archives;

@@ -39,6 +39,11 @@ pub fn add(archives: &mut Data, value: &[u8], now: Timestamp) -> Option<String> 
     Some(key)
 }
 
+/// Whether any token of that installation is archived.
+pub fn knows(archives: &Data, installation: &Identity) -> bool {
+    archives.values().filter_map(|value| Identity::parse(value)).any(|archived| archived.id == installation.id)
+}
+
 /// A replica that lags holds an older token of the identity that another has just archived.
 fn covers(archived: &[u8], value: &[u8]) -> bool {
     let pair = || Identity::parse(archived).zip(Identity::parse(value));

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use clap::Parser;
-use common::args::{OutboundArgs, SharedArgs};
+use common::args::{LabelArgs, OutboundArgs, SharedArgs};
 use common::endpoint::Endpoint;
 
 /// Registers once with the Bridge API, and keeps that identity alive in one Secret
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 #[command(name = crate::NAME, version)]
 pub struct Args {
     /// Base URL of the service. A path in it is kept as a prefix
@@ -29,6 +29,9 @@ pub struct Args {
     /// Register again once the token has got 401 for this long, or `never`
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = patience)]
     pub revoked_after: Duration,
+
+    #[command(flatten)]
+    pub labels: LabelArgs,
 
     #[command(flatten)]
     pub outbound: OutboundArgs,

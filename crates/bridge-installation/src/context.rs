@@ -12,6 +12,7 @@ use crate::memory::Memory;
 
 pub struct Context {
     process: Process,
+    args: Args,
     key: Key,
     issuer: Issuer,
     /// Opens once the Secret has been read, so that a rolling update never leaves the identity in no memory.
@@ -26,11 +27,15 @@ impl Context {
         let (key, issuer) = (Key::new(&*process.namespace, &args.secret), Issuer::new(&process, args)?);
         let gate = process.health.gate(format!("access to Secret {key}"));
         let (reads, reporter) = (Reads::new(Default::default()), Reporter::new(&process));
-        Ok(Self { process, key, issuer, gate, reads, reporter, memory: Mutex::default() })
+        Ok(Self { process, args: args.clone(), key, issuer, gate, reads, reporter, memory: Mutex::default() })
     }
 
     pub fn process(&self) -> &Process {
         &self.process
+    }
+
+    pub fn args(&self) -> &Args {
+        &self.args
     }
 
     /// The Secret, which is also the one job.

@@ -26,15 +26,13 @@ pub struct Issuer {
     http: Http,
     register: Url,
     refresh: Url,
-    /// How long it must refuse a token before that counts as a revocation.
-    pub revoked_after: std::time::Duration,
 }
 
 impl Issuer {
     pub fn new(process: &Process, args: &Args) -> anyhow::Result<Self> {
         let url = |path: &str| args.api_url.join(path.split('/'));
-        let (http, revoked_after) = (Http::new(process, &args.outbound)?, args.revoked_after);
-        Ok(Self { http, register: url(&args.register_path), refresh: url(&args.refresh_path), revoked_after })
+        let http = Http::new(process, &args.outbound)?;
+        Ok(Self { http, register: url(&args.register_path), refresh: url(&args.refresh_path) })
     }
 
     /// Makes the pending call. A refresh presents the token of `held`.

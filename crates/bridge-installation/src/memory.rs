@@ -20,8 +20,6 @@ pub struct Memory {
     pub archives: Data,
     /// Values that have yet to be saved in an archive, oldest first.
     displaced: Vec<Vec<u8>>,
-    /// The id of a revoked identity that ours replaces, until ours has been saved.
-    replaces: Option<String>,
     /// When this replica first knew the token. It stands in for a stored time that lies ahead.
     known_since: i64,
     /// The Secret as it was last read or written.
@@ -44,18 +42,19 @@ impl Memory {
     /// Notes that the Secret holds [`Memory::data`].
     pub fn saved(&mut self) {
         self.displaced.clear();
-        self.replaces = None;
     }
 
     /// Weighs what the Secret holds against what is known, and keeps the better of each.
     pub fn observe(&mut self, seen: Observed, now: Timestamp) {
         let before = self.state.identity.clone();
-        // With the record in place, an archive that is missing was removed on purpose.
-        if seen.record.is_some() {
-            self.archives.clear();
+        if !self.is_ahead_of(&seen) {
+            // With the record in place, an archive that is missing was removed on purpose.
+            if seen.record.is_some() {
+                self.archives.clear();
+            }
+            self.archives.extend(seen.archives.clone());
+            self.weigh_stored(seen.record.clone(), seen.found.clone());
         }
-        self.archives.extend(seen.archives.clone());
-        self.weigh_stored(seen.record.clone(), seen.found.clone());
         self.displaced.extend(seen.corrupt.clone());
         self.archive_displaced(now);
         if self.state.identity != before {
@@ -65,6 +64,14 @@ impl Memory {
             self.backoff = Backoff::default();
         }
         self.seen = seen;
+    }
+
+    /// Whether the Secret is from before our identity replaced the one in it, as after a failed save or a
+    /// restore of etcd. Had someone gone back to that one on purpose, ours would be among its archives.
+    fn is_ahead_of(&self, seen: &Observed) -> bool {
+        let [recorded, found] = [&seen.record, &seen.found].map(|state| state.as_ref()?.identity.as_ref());
+        let Some((ours, theirs)) = self.identity().zip(recorded).filter(|_| recorded == found) else { return false };
+        ours.id != theirs.id && archive::knows(&self.archives, theirs) && !archive::knows(&seen.archives, ours)
     }
 
     /// `bridge-token` is news only where it differs from the record beside it.
@@ -93,7 +100,6 @@ impl Memory {
                 let is_lost = !wins && !is_record && !is_older && other.token.secret != ours.token.secret;
                 (wins, is_lost.then_some(other))
             }
-            (Some(_), Some(other)) if self.replaces.as_ref() == Some(&other.id) => (false, Some(other)),
             (Some(ours), Some(_)) => (true, Some(ours)),
         };
         self.displaced.extend(displaced.map(Identity::to_json));
@@ -161,7 +167,6 @@ impl Memory {
         match old.identity {
             Some(revoked) if self.identity().is_some_and(|identity| identity.id != revoked.id) => {
                 self.displaced.push(revoked.to_json());
-                self.replaces = Some(revoked.id);
                 self.archive_displaced(now);
             }
             _ => self.state.rank = self.state.rank.max(old.rank.saturating_add(1)),

@@ -4,6 +4,7 @@ use common::reads::Reads;
 use common::secret::{self, Data};
 use common::{Key, Problem, event, text};
 use k8s_openapi::api::core::v1::{ObjectReference, Secret};
+use k8s_openapi::jiff::Timestamp;
 
 use crate::archive;
 use crate::identity::Identity;
@@ -45,6 +46,12 @@ impl Observed {
             request: request.map(|request| text::sha256_hex(request.as_bytes())),
             secret: Some(secret),
         }
+    }
+
+    /// When the token in place ends, by the local clock.
+    pub fn expiry(&self) -> Option<Timestamp> {
+        let found = self.found.as_ref()?;
+        self.record.as_ref().filter(|record| record.identity == found.identity).unwrap_or(found).local_expiry()
     }
 
     pub fn reference(&self, key: &Key) -> ObjectReference {

@@ -5,7 +5,9 @@ use std::time::Duration;
 use common::{Key, Problem, retry, secret};
 use k8s_openapi::jiff::Timestamp;
 
+use crate::args::Args;
 use crate::memory::Memory;
+use crate::observe::Observed;
 use crate::state::{self, Call};
 
 const MAX_INTERVAL_SECONDS: i64 = 2 * 3600;
@@ -52,11 +54,17 @@ pub fn rest(memory: &Memory, now: Timestamp) -> Option<Duration> {
 }
 
 /// The write that makes the Secret `key` hold what memory does.
-pub fn write(memory: &Memory, key: &Key) -> Result<secret::Step, Problem> {
+pub fn write(memory: &Memory, key: &Key, args: &Args) -> Result<secret::Step, Problem> {
     let mut wanted = state::wanted(key, memory.data());
+    wanted.labels = args.labels.labels();
     // The original program's archives are not listed in the mark, yet make room like ours.
     wanted.remove.keys = memory.seen.archives.keys().cloned().collect();
     secret::plan(&wanted, memory.seen.secret.as_ref())
+}
+
+/// What is wrong with the Secret that no write can mend.
+pub fn flaws(seen: &Observed) -> Option<Problem> {
+    secret::check_not_held(seen.secret.as_ref()?).err()
 }
 
 #[cfg(test)]

@@ -13,6 +13,6 @@ pub async fn reconcile(context: &Context, key: Key) -> Outcome {
         apply::apply(context, memory, plan::plan(memory, Timestamp::now()), &mut problems).await
     }
     .await;
-    problems.extend(result.err());
+    problems.extend(result.err().into_iter().chain(plan::flaws(&memory.seen)));
     report::report(context, &memory.seen, problems).await
 }

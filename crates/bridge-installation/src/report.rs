@@ -8,16 +8,22 @@ use common::{Fault, Outcome, Problems, event};
 
 use crate::context::Context;
 use crate::observe::Observed;
-use crate::state::State;
 
 /// The Secret is read this often even if the watch reports nothing.
 const RECHECK: Duration = Duration::from_secs(3600);
+/// The one way in which a pass can end well and leave no identity in place.
+const TERMINATING: Finding =
+    Finding { holds: false, reason: "NamespaceTerminating", message: "the namespace is being deleted" };
 
 pub async fn report(context: &Context, seen: &Observed, mut problems: Problems) -> Outcome {
     let mut faults = problems.all().iter().filter_map(Fault::of);
     context.gate().set(!faults.any(|fault| matches!(fault, Fault::Forbidden | Fault::ApiUnavailable)));
     if !problems.is_stale() {
-        let verdict = Verdict::of_secret(problems.foremost(), seen.found.as_ref().and_then(State::expiry));
+        let verdict = match (problems.foremost(), &seen.found) {
+            (None, None) => Verdict::new(None, TERMINATING, None),
+            (problem, _) => Verdict::of_secret(problem, seen.expiry()),
+        };
+        problems.wake_in(verdict.holds_for());
         context.reporter().measure(context.key(), &verdict);
         context.reporter().announce_secret(seen.reference(context.key()), &verdict).await;
     }

@@ -15,6 +15,8 @@ pub const LOCAL_TIME: &str = "bridge-local-time";
 const INSTALLATION_ID: &str = "installation-id";
 const TOKEN: &str = "token";
 pub const RECORD: &str = "quintet-state";
+/// Clocks that differ by no more than this agree: it is how long a reply can take.
+const SAME_CLOCK_SECONDS: u64 = common::http::DEADLINE.as_secs();
 
 /// All that a replica needs to carry on where another stopped. Times are Unix seconds.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -58,6 +60,14 @@ impl State {
 
     pub fn expiry(&self) -> Option<Timestamp> {
         self.identity.as_ref()?.expiry()
+    }
+
+    /// The expiry, moved by the difference between the two clocks if there is one.
+    pub fn local_expiry(&self) -> Option<Timestamp> {
+        let stated = self.expiry()?;
+        let measured = self.obtained_at.zip(self.life).map(|(start, life)| start.saturating_add(life));
+        let skewed = measured.filter(|end| end.abs_diff(stated.as_second()) > SAME_CLOCK_SECONDS);
+        skewed.map_or(Some(stated), |end| Timestamp::from_second(end).ok())
     }
 
     /// Every key of ours but the archives.
@@ -128,5 +138,13 @@ mod tests {
             read += 1;
         }
         assert!(read > 300, "{read}");
+    }
+
+    #[test]
+    fn the_expiry_is_the_services_own_unless_its_clock_is_off() {
+        for (obtained_at, expiry) in [(9402, 10_000), (1000, 1600), (90_000, 90_600)] {
+            let state = State { life: Some(600), ..State::found(identity("one", "s", 10_000), Some(obtained_at)) };
+            assert_eq!(state.local_expiry().unwrap().as_second(), expiry);
+        }
     }
 }

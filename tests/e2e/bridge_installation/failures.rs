@@ -94,3 +94,27 @@ fn each_final_answer_brings_a_new_key_after_a_longer_wait() {
         assert!(waits[0] >= 1 && waits[1] >= 2, "{waits:?}");
     });
 }
+
+#[test]
+fn a_token_that_lapses_during_a_long_wait_is_reported_on_time_and_keeps_its_expiry() {
+    e2e(async |world| {
+        let fixture = Fixture::new(world);
+        let identity = fixture.bridge.register();
+        fixture.bridge.set_trouble(Some(Trouble::RateLimit(3600)));
+        let controller = fixture.start().await;
+        let (mut ending, expiry) = (identity.clone(), jiff::Timestamp::now().as_second() + 4);
+        ending["auth_object"]["expires_at"] = jiff::Timestamp::from_second(expiry).unwrap().to_string().into();
+        fixture.get().await;
+        fixture.set("bridge-token", ending.to_string()).await;
+
+        let message = fixture.event("Expired").await;
+        assert!(message.starts_with("the credential expired at ") && message.contains("429"), "{message}");
+        fixture.reported(&controller, "RateLimited").await;
+        assert_eq!(controller.metric("quintet_credential_expiry_timestamp_seconds{").await, Some(expiry as f64));
+
+        fixture.bridge.set_trouble(None);
+        fixture.request_refresh().await;
+        fixture.reported(&controller, "Ready").await;
+        assert_eq!(fixture.bridge.installations(), 1);
+    });
+}

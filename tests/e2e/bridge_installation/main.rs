@@ -1,6 +1,7 @@
 //! bridge-installation, run from its chart against the Bridge double.
 
 mod failures;
+mod neighbours;
 mod refresh;
 mod registration;
 mod repair;
@@ -77,6 +78,17 @@ impl<'a> Fixture<'a> {
     /// Waits for an Event about the Secret, and returns its message.
     async fn event(&self, reason: &str) -> String {
         self.world.api.wait_event(&self.world.system, self.secret, reason).await.text("/message").to_owned()
+    }
+
+    /// Waits until `quintet_ready` has this reason, and no other.
+    async fn reported(&self, controller: &Controller, reason: &str) {
+        let value = if reason == "Ready" { 1 } else { 0 };
+        let (namespace, name) = (&self.world.system, self.secret);
+        let line = format!(
+            r#"quintet_ready{{object_namespace="{namespace}",object_name="{name}",reason="{reason}"}} {value}"#
+        );
+        let is_ours = |line: &&str| line.starts_with("quintet_ready{");
+        until(&line, async || controller.metrics().await.lines().filter(is_ours).eq([&line])).await;
     }
 
     async fn calls_reach(&self, count: usize) {

@@ -37,8 +37,9 @@ fn it_refreshes_by_itself_at_a_vendors_paths_though_the_clocks_disagree() {
         fixture.bridge.set_life(30);
         let url = format!("{}/api/", fixture.bridge.url());
         let values = json!({"apiUrl": url, "registerPath": "/agents:enroll", "refreshPath": "/v2/tokens/"});
-        world.start(NAME, values).await;
+        let controller = world.start(NAME, values).await;
         let first = fixture.working().await;
+        fixture.reported(&controller, "Ready").await;
         fixture.bridge.set_life(86400);
 
         let second = fixture.renewed(&first).await;

@@ -112,5 +112,6 @@ fn a_terminating_namespace_gets_no_installation_and_that_is_no_error() {
         controller.ready().await;
         controller.wait_log("settled").await;
         assert!(fixture.bridge.calls().is_empty() && !controller.log().contains("WARN"));
+        assert_eq!(controller.metric("quintet_ready{").await, Some(0.0));
     });
 }

@@ -6,7 +6,6 @@ use common::secret::Data;
 use super::*;
 use crate::identity::tests::identity;
 use crate::issuer::Answer::{self, Denied, Refused};
-use crate::observe::Observed;
 use crate::observe::tests::stored;
 use crate::state::{Pending, State};
 
@@ -224,4 +223,24 @@ fn a_request_is_obeyed_once_and_only_while_it_stands() {
     let replaced = with(memory.data(), "bridge-token", identity("two", "other", 1601).to_json());
     memory.observe(asking("now", &replaced), at(1001));
     assert_eq!(rest(&memory, 1001), 300);
+}
+
+#[test]
+fn a_restored_secret_yields_to_memory_but_going_back_on_purpose_does_not() {
+    let mut unregistered = Memory::default();
+    call(&mut unregistered, 999);
+    let (mut founder, older) = (registered(), registered().data());
+    assert_eq!([2000, 6000].map(|now| deny(&mut founder, Refused, now)), [Call::Refresh; 2]);
+    grant(&mut founder, "two", "new", 600, 6000);
+    let newer = founder.data();
+    for restored in [&Data::new(), &unregistered.data(), &older] {
+        let mut memory = started(&newer, 6001);
+        memory.observe(stored(restored), at(6002));
+        assert_eq!((rest(&memory, 6002), memory.data()), (298, newer.clone()));
+    }
+
+    let gone_back = started(&with(newer.clone(), "bridge-token", older["bridge-token"].clone()), 6003);
+    let mut other = started(&newer, 6001);
+    other.observe(stored(&gone_back.data()), at(6004));
+    assert_eq!((&*other.identity().unwrap().id, other.data()), ("one", gone_back.data()));
 }
