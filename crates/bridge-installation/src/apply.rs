@@ -17,7 +17,7 @@ pub async fn apply(context: &Context, memory: &mut Memory, step: Step, problems:
     tracing::debug!(secret = %context.key(), %step, "planned");
     match step {
         Step::Call(call) => return make(context, memory, call, problems).await,
-        Step::BackOff(problem) => problems.add(problem),
+        Step::Wait(problem) => problems.add(problem),
         Step::Rest(wait) => {
             memory.backoff = Default::default();
             // A fight may delay a repair, but never a refresh.
@@ -33,7 +33,7 @@ async fn make(context: &Context, memory: &mut Memory, call: Call, problems: &mut
         return Ok(());
     }
     context.gate().set(true);
-    let answer = context.issuer().call(&pending, memory.identity()).await;
+    let answer = context.issuer().call(&pending, memory.identity(), memory.enrollment_token()).await;
     let granted = problems.note(memory.answered(answer, context.args().revoked_after, Timestamp::now()))?;
     save(context, memory).await?;
     match granted.map(|()| call) {

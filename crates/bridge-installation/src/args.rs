@@ -1,10 +1,14 @@
 //! The command line.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use anyhow::ensure;
 use clap::Parser;
 use common::args::{LabelArgs, OutboundArgs, SharedArgs};
 use common::endpoint::Endpoint;
+
+const MAX_METADATA: usize = 4096;
 
 /// Registers once with the Bridge API, and keeps that identity alive in one Secret
 #[derive(Clone, Parser)]
@@ -30,6 +34,18 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = patience)]
     pub revoked_after: Duration,
 
+    /// A Secret in the controller's own namespace, whose key `token` is the bearer of the registration
+    #[arg(long, value_name = "NAME", value_parser = common::key::name)]
+    pub enrollment_secret: Option<String>,
+
+    /// Something to tell the service when registering; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    pub metadata: Vec<(String, String)>,
+
+    /// A field of the registration's reply to write to the Secret's key of that name; repeatable
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = field)]
+    pub keep_field: Vec<String>,
+
     #[command(flatten)]
     pub labels: LabelArgs,
 
@@ -38,6 +54,42 @@ pub struct Args {
 
     #[command(flatten)]
     pub shared: SharedArgs,
+}
+
+impl Args {
+    /// Refuses what is wrong only in combination.
+    pub fn check(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.enrollment_secret.as_ref() != Some(&self.secret),
+            "--enrollment-secret and --secret both name {}, whose key token would be overwritten; use two Secrets",
+            self.secret
+        );
+        let size = serde_json::to_vec(&self.introduction())?.len();
+        ensure!(size <= MAX_METADATA, "--metadata takes {size} bytes as JSON, over the limit of 4 KiB; send less");
+        Ok(())
+    }
+
+    /// The metadata, unless registrations are anonymous. Of a repeated key, the last counts.
+    pub fn introduction(&self) -> Option<BTreeMap<String, String>> {
+        (self.enrollment_secret.is_some() || !self.metadata.is_empty()).then(|| self.metadata.iter().cloned().collect())
+    }
+}
+
+fn pair(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()));
+    pair.filter(|(key, _)| !key.is_empty()).ok_or("give KEY=VALUE, such as customer=acme".to_owned())
+}
+
+fn field(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    if !is_plain || matches!(name, "" | ".") || name.starts_with("..") || name.len() > 253 {
+        Err("give a name that a Secret's key can have: up to 253 letters, digits, '-', '_' and '.'".to_owned())
+    } else if crate::state::is_reserved(name) {
+        Err("the controller keeps a key of that name itself; have the service call the field otherwise".to_owned())
+    } else {
+        Ok(name.to_owned())
+    }
 }
 
 /// Returns the path without its leading slash.
@@ -94,5 +146,26 @@ mod tests {
         assert_eq!(patience("never"), Ok(Duration::MAX));
         assert_eq!(patience("90s"), Ok(Duration::from_secs(90)));
         assert!(patience("0s").is_err() && patience("60").is_err());
+    }
+
+    #[test]
+    fn a_kept_field_is_a_valid_key_and_none_of_the_controllers() {
+        assert_eq!(field(" ca.crt\r\n").as_deref(), Ok("ca.crt"));
+        let ours = crate::state::State::found(crate::identity::tests::identity("one", "s", 9), Some(1)).to_data();
+        let others = ["bridge-token--2024-01-02", "", ".", "..data", "a/b", "a b", &"a".repeat(254)];
+        for bad in ours.keys().map(String::as_str).chain(others) {
+            assert!(field(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn metadata_stays_text_and_is_limited() {
+        let parse = |flags: &[&str]| Args::try_parse_from([&["", "--api-url=https://bridge.example"], flags].concat());
+        let args = parse(&["--metadata=name=old", "--metadata=name = Acme, \"Inc\"=1\r"]).unwrap();
+        assert_eq!(args.introduction(), Some([("name".into(), "Acme, \"Inc\"=1".into())].into()));
+        assert!(args.check().is_ok() && parse(&["--metadata=name"]).is_err() && parse(&["--metadata==x"]).is_err());
+        assert!(parse(&[&format!("--metadata=a={}", "x".repeat(MAX_METADATA))]).unwrap().check().is_err());
+        assert!(parse(&["--enrollment-secret=bridge-installation"]).unwrap().check().is_err());
+        assert_eq!(parse(&["--keep-field=region"]).unwrap().introduction(), None);
     }
 }

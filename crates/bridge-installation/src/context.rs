@@ -27,7 +27,8 @@ impl Context {
         let (key, issuer) = (Key::new(&*process.namespace, &args.secret), Issuer::new(&process, args)?);
         let gate = process.health.gate(format!("access to Secret {key}"));
         let (reads, reporter) = (Reads::new(Default::default()), Reporter::new(&process));
-        Ok(Self { process, args: args.clone(), key, issuer, gate, reads, reporter, memory: Mutex::default() })
+        let memory = Mutex::new(Memory::new(args.introduction()));
+        Ok(Self { process, args: args.clone(), key, issuer, gate, reads, reporter, memory })
     }
 
     pub fn process(&self) -> &Process {
@@ -41,6 +42,10 @@ impl Context {
     /// The Secret, which is also the one job.
     pub fn key(&self) -> &Key {
         &self.key
+    }
+
+    pub fn enrollment(&self) -> Option<Key> {
+        Some(Key::new(&self.key.namespace, self.args.enrollment_secret.as_ref()?))
     }
 
     pub fn issuer(&self) -> &Issuer {

@@ -2,11 +2,15 @@
 //!
 //! Nothing here has `Debug`, and no error quotes its input.
 
+use std::collections::BTreeMap;
+
 use common::{text, yaml};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-/// The largest identity, as JSON. Few servers accept a header of even half this size.
+/// The largest identity, as JSON. Few servers accept a header of even half this size. Its kept
+/// fields may take as much again.
 pub const MAX_SIZE: usize = 16 * 1024;
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,6 +18,9 @@ pub struct Identity {
     pub id: String,
     #[serde(rename = "auth_object")]
     pub token: Token,
+    /// What `--keep-field` took from the registration's reply.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub kept_fields: BTreeMap<String, String>,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,13 +48,27 @@ impl Identity {
         self.token.secret = self.token.secret.trim().to_owned();
         if self.id.is_empty() || self.token.secret.is_empty() {
             Err("an empty id or secret")
-        } else if !self.token.secret.bytes().all(|byte| byte.is_ascii_graphic()) {
+        } else if !is_bearer(&self.token.secret) {
             Err("a secret that cannot be sent in a header")
-        } else if self.to_json().len() > MAX_SIZE {
+        } else if self.kept_size() > MAX_SIZE || self.to_json().len() > MAX_SIZE + self.kept_size() {
             Err("an identity of more than 16 KiB")
         } else {
             Ok(self)
         }
+    }
+
+    /// Keeps a field of a reply: a string as it is, and anything else as JSON. One that does not fit is
+    /// left out, since the identity must not be lost over it.
+    pub fn keep(&mut self, name: &str, value: &Value) {
+        self.kept_fields.insert(name.to_owned(), value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        if value.is_null() || self.kept_size() > MAX_SIZE {
+            self.kept_fields.remove(name);
+        }
+    }
+
+    /// What the kept fields add to the JSON.
+    fn kept_size(&self) -> usize {
+        self.to_json().len() - Self { kept_fields: BTreeMap::new(), ..self.clone() }.to_json().len()
     }
 
     pub fn to_json(&self) -> Vec<u8> {
@@ -58,6 +79,11 @@ impl Identity {
     pub fn expiry(&self) -> Option<Timestamp> {
         self.token.expires_at.as_ref()?.parse().ok().filter(|time| *time > Timestamp::UNIX_EPOCH)
     }
+}
+
+/// Whether `text` can follow `Bearer` in a header.
+pub fn is_bearer(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
 fn from_yaml(text: &str) -> Option<Identity> {
@@ -74,7 +100,8 @@ pub mod tests {
     /// An identity whose token expires at this Unix time.
     pub fn identity(id: &str, secret: &str, expiry: i64) -> Identity {
         let expires_at = Some(Timestamp::from_second(expiry).unwrap().to_string());
-        Identity { id: id.into(), token: Token { id: "a".into(), expires_at, secret: secret.into() } }
+        let token = Token { id: "a".into(), expires_at, secret: secret.into() };
+        Identity { id: id.into(), token, kept_fields: BTreeMap::new() }
     }
 
     #[test]

@@ -1,14 +1,18 @@
-//! The two calls to the service. Of a reply, only its status and a position reach a message.
+//! The two calls to the service. Of a reply, only its status, its error code and a position reach a message.
 
 use common::http::{Http, Reply, secret_header};
-use common::{Problem, Process, endpoint};
+use common::{Problem, Process, REFRESH_ANNOTATION, endpoint, text};
 use k8s_openapi::jiff::Timestamp;
 use reqwest::{Method, header};
+use serde::Deserialize;
+use serde_json::Value;
 use url::Url;
 
 use crate::args::Args;
-use crate::identity::Identity;
+use crate::identity::{self, Identity, Token};
 use crate::state::{Call, Pending};
+
+const MAX_TREE: usize = 128 * 1024;
 
 /// How a call ended.
 pub enum Answer {
@@ -18,6 +22,8 @@ pub enum Answer {
     Denied(Problem),
     /// Likewise, but a 401 to a refresh: the installation may have been revoked.
     Refused(Problem),
+    /// A 2xx to a registration, without an identity. An installation may exist, so the key is kept.
+    Unusable(Problem),
     /// The call may or may not have taken effect, so the key has to be used again.
     Unknown(Problem),
 }
@@ -26,66 +32,118 @@ pub struct Issuer {
     http: Http,
     register: Url,
     refresh: Url,
+    keep: Vec<String>,
 }
 
 impl Issuer {
     pub fn new(process: &Process, args: &Args) -> anyhow::Result<Self> {
         let url = |path: &str| args.api_url.join(path.split('/'));
-        let http = Http::new(process, &args.outbound)?;
-        Ok(Self { http, register: url(&args.register_path), refresh: url(&args.refresh_path) })
+        let (http, keep) = (Http::new(process, &args.outbound)?, args.keep_field.clone());
+        Ok(Self { http, register: url(&args.register_path), refresh: url(&args.refresh_path), keep })
     }
 
-    /// Makes the pending call. A refresh presents the token of `held`.
-    pub async fn call(&self, pending: &Pending, held: Option<&Identity>) -> Answer {
+    /// Makes the pending call. A refresh presents the token of `held`, and a registration `enrollment`.
+    pub async fn call(&self, pending: &Pending, held: Option<&Identity>, enrollment: Option<&str>) -> Answer {
         let refreshed = held.filter(|_| pending.call == Call::Refresh);
-        let url = if refreshed.is_some() { &self.refresh } else { &self.register };
+        let (url, bearer) = match refreshed {
+            Some(held) => (&self.refresh, Some(held.token.secret.as_str())),
+            None => (&self.register, enrollment),
+        };
         let mut request = self
             .http
             .request(Method::POST, url.clone())
             .header(header::ACCEPT, "application/json")
             // Some load balancers refuse a POST that does not state its length.
-            .header(header::CONTENT_LENGTH, 0)
+            .header(header::CONTENT_LENGTH, pending.body.as_ref().map_or(0, String::len))
             .header("Idempotency-Key", &pending.idempotency_key);
-        if let Some(bearer) = refreshed.and_then(|held| secret_header(&format!("Bearer {}", held.token.secret))) {
+        if let Some(bearer) = bearer.and_then(|bearer| secret_header(&format!("Bearer {bearer}"))) {
             request = request.header(header::AUTHORIZATION, bearer);
         }
+        if let Some(body) = &pending.body {
+            request = request.header(header::CONTENT_TYPE, "application/json").body(body.clone());
+        }
+        let sent = Sent { url, refreshed, bearer, key: &pending.idempotency_key, keep: &self.keep };
         match self.http.send("bridge", request).await {
-            Ok(reply) => judge(&reply, url, refreshed, Timestamp::now()),
+            Ok(reply) => judge(&reply, &sent, Timestamp::now()),
             Err(problem) => Answer::Unknown(problem),
         }
     }
 }
 
-fn judge(reply: &Reply, url: &Url, refreshed: Option<&Identity>, now: Timestamp) -> Answer {
-    let (attempt, flag) = match refreshed {
+/// What judging a reply needs to know of its request.
+struct Sent<'a> {
+    url: &'a Url,
+    refreshed: Option<&'a Identity>,
+    bearer: Option<&'a str>,
+    key: &'a str,
+    keep: &'a [String],
+}
+
+fn judge(reply: &Reply, sent: &Sent, now: Timestamp) -> Answer {
+    let (attempt, flag) = match sent.refreshed {
         Some(_) => ("refresh the token", "--refresh-path"),
         None => ("register", "--register-path"),
     };
+    let (status, code) = (reply.status.as_u16(), error_code(reply, sent));
     let problem = |reason, rest: &str| {
-        let message = format!("cannot {attempt}: {} answered {}{rest}", endpoint::shown(url), reply.status.as_u16());
+        let code = code.as_ref().map(|code| format!(" ({code})")).unwrap_or_default();
+        let message = format!("cannot {attempt}: {} answered {status}{code}{rest}", endpoint::shown(sent.url));
         Problem::new(reason, message, reply.remedy())
     };
     let check = format!("check --api-url, {flag} and any proxy");
-    match reply.status.as_u16() {
-        200..=299 => granted(reply, refreshed, now)
-            .unwrap_or_else(|what| Answer::Denied(problem("BadReply", &format!(" with {what}; {check}")))),
+    match status {
+        200..=299 => granted(reply, sent, now).unwrap_or_else(|what| match sent.refreshed {
+            Some(_) => Answer::Denied(problem("BadReply", &format!(" with {what}; {check}"))),
+            None => {
+                let rest = format!(" with {what}; {check}. To give up what that made, change {REFRESH_ANNOTATION}");
+                Answer::Unusable(problem("BadReply", &rest))
+            }
+        }),
         300..=399 => Answer::Unknown(problem("RedirectRefused", "; give the final URL as --api-url")),
-        401 if refreshed.is_some() => {
+        401 if sent.refreshed.is_some() => {
             let rest = format!("; {check}, or put a working identity into bridge-token before --revoked-after passes");
             Answer::Refused(problem("TokenRefused", &rest))
         }
+        401 | 403 if sent.refreshed.is_none() && sent.bearer.is_some() => {
+            let rest = "; put a valid token into the Secret that --enrollment-secret names, or ask the vendor";
+            Answer::Denied(problem("EnrollmentRefused", rest))
+        }
+        401 => Answer::Denied(problem(
+            "Rejected",
+            &format!("; give --enrollment-secret if the vendor needs it, or {check}"),
+        )),
         // This is how a service says that another replica's call with this key is still under way.
         409 => Answer::Unknown(problem("Unavailable", "; if this lasts, ask the service's operator")),
         429 => Answer::Denied(problem("RateLimited", "; the controller waits for as long as it is asked to")),
+        // A code shows that the service itself answered, and it did so at the right path unless it says otherwise.
+        400..=403 | 406..=499 if code.is_some() => {
+            Answer::Denied(problem("Rejected", "; ask the vendor about that code"))
+        }
         400..=499 => Answer::Denied(problem("Rejected", &format!("; {check}"))),
         _ => Answer::Unknown(problem("Unavailable", "; check the service's health")),
     }
 }
 
-fn granted(reply: &Reply, refreshed: Option<&Identity>, now: Timestamp) -> Result<Answer, String> {
-    let identity = match refreshed {
-        Some(held) => Identity { id: held.id.clone(), token: reply.json()? },
-        None => reply.json()?,
+/// The vendor's word for what went wrong. Prose is left out, since it may quote anything.
+fn error_code(reply: &Reply, sent: &Sent) -> Option<String> {
+    let body = small_json(reply)?;
+    let is_word = |code: &String| code.len() <= 64 && !code.is_empty() && identity::is_bearer(code);
+    let codes = ["/code", "/error", "/error/code"].into_iter().filter_map(|place| body.pointer(place));
+    let code = codes
+        .filter_map(|code| code.as_str().map(str::to_owned).or(code.as_i64().map(|it| it.to_string())))
+        .find(is_word)?;
+    Some(text::short_message(&code, &[sent.bearer.unwrap_or_default(), sent.key]))
+}
+
+/// The reply as a tree, unless it is so large that the tree could exhaust memory.
+fn small_json(reply: &Reply) -> Option<Value> {
+    (reply.body.len() <= MAX_TREE).then(|| reply.json().ok()).flatten()
+}
+
+fn granted(reply: &Reply, sent: &Sent, now: Timestamp) -> Result<Answer, String> {
+    let identity = match sent.refreshed {
+        Some(held) => Identity { token: reply.json()?, ..held.clone() },
+        None => registered(reply, sent.keep)?,
     };
     let identity = identity.checked()?;
     let life = identity.expiry().map(|expiry| expiry.as_second() - reply.date().unwrap_or(now).as_second());
@@ -98,65 +156,19 @@ fn granted(reply: &Reply, refreshed: Option<&Identity>, now: Timestamp) -> Resul
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use common::Remedy;
-
-    use super::*;
-    use crate::identity::tests::identity;
-
-    const TOKEN: &str = r#"{"id":"b","expires_at":"1970-01-01T01:00:00Z","secret":"hunter2","more":1}"#;
-
-    /// The answer to a refresh, a year after the time that the reply's `Date` gives.
-    fn answer(status: u16, body: &str) -> Answer {
-        let headers = [(header::DATE, "Thu, 01 Jan 1970 00:10:00 GMT"), (header::RETRY_AFTER, "7")];
-        let headers = headers.into_iter().map(|(name, value)| (name, value.parse().unwrap())).collect();
-        let reply = Reply { status: status.try_into().unwrap(), headers, body: body.into() };
-        let now = Timestamp::from_second(365 * 86400).unwrap();
-        judge(&reply, &"https://bridge.example/r".parse().unwrap(), Some(&identity("one", "old", 9)), now)
+fn registered(reply: &Reply, keep: &[String]) -> Result<Identity, String> {
+    #[derive(Deserialize)]
+    struct Registration {
+        id: String,
+        auth_object: Token,
     }
-
-    #[test]
-    fn a_refresh_keeps_the_id_and_measures_life_by_the_services_clock() {
-        let Answer::Granted { identity, life } = answer(201, TOKEN) else { panic!("no token") };
-        assert_eq!((&*identity.id, &*identity.token.secret, life), ("one", "hunter2", Some(3000)));
+    let Registration { id, auth_object } = reply.json()?;
+    let mut identity = Identity { id, token: auth_object, kept_fields: Default::default() };
+    if let Some(fields) = small_json(reply) {
+        keep.iter().for_each(|name| identity.keep(name, &fields[name]));
     }
-
-    #[test]
-    fn a_success_without_a_usable_token_is_an_error_that_quotes_nothing() {
-        for (body, cause) in [
-            (TOKEN.replace("\"b\"", "\"\""), "has no id"),
-            (TOKEN.replace("hunter2", ""), "empty id or secret"),
-            (TOKEN.replace("secret", "other"), "missing field"),
-            (TOKEN.replace("T01:00", "T00:10"), "already expired"),
-            (TOKEN.replace("hunter2", &"hunter2".repeat(3000)), "16 KiB"),
-            ("<html>hunter2".to_owned(), "HTML page"),
-            ("[".repeat(100_000), "line 1"),
-        ] {
-            let Answer::Denied(problem) = answer(200, &body) else { panic!("accepted: {cause}") };
-            assert!(problem.message.contains(cause) && !problem.message.contains("hunter2"), "{problem}");
-        }
-    }
-
-    #[test]
-    fn only_a_final_answer_spends_the_key() {
-        for (status, reason, spent) in [
-            (307, "RedirectRefused", false),
-            (401, "TokenRefused", true),
-            (404, "Rejected", true),
-            (409, "Unavailable", false),
-            (429, "RateLimited", true),
-            (503, "Unavailable", false),
-        ] {
-            let (problem, was_spent) = match answer(status, TOKEN) {
-                Answer::Granted { .. } => panic!("{status} gave a token"),
-                Answer::Denied(problem) | Answer::Refused(problem) => (problem, true),
-                Answer::Unknown(problem) => (problem, false),
-            };
-            assert_eq!((problem.reason, was_spent), (reason, spent));
-            assert_eq!(problem.remedy, Remedy::RetryAfter(Duration::from_secs(7)));
-        }
-    }
+    Ok(identity)
 }
+
+#[cfg(test)]
+mod tests;

@@ -24,6 +24,7 @@ const NAME: &str = "bridge-installation";
 fn main() -> ExitCode {
     let args: args::Args = common::args::parse();
     common::process::run(NAME, &args.shared, async |process| {
+        args.check()?;
         let context = &context::Context::new(process, &args)?;
         let (watches, term) = (watches::follow(context), async || watches::wake_all(context).await);
         let pass = async |job| reconcile::reconcile(context, job).await;

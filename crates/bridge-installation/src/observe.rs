@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{ObjectReference, Secret};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::archive;
-use crate::identity::Identity;
+use crate::identity::{self, Identity};
 use crate::state::{self, BRIDGE_TOKEN, LOCAL_TIME, RECORD, State};
 
 /// What was read from the Secret. A missing Secret reads like an empty one.
@@ -29,6 +29,27 @@ pub async fn observe(client: &kube::Client, reads: &Reads<Key>, key: &Key) -> Re
     // What another owner's Secret holds must not enter memory.
     state::wanted(key, Data::new()).origin(&secret)?;
     Ok(Observed::of(secret))
+}
+
+/// The enrollment token in the Secret `key`, as an input of the pass over `job`.
+pub async fn enrollment(client: &kube::Client, reads: &Reads<Key>, job: &Key, key: &Key) -> Result<String, Problem> {
+    enrollment_token(reads.secret(client, job, key).await?.as_ref()).map_err(|cause| {
+        let message =
+            format!("cannot register: Secret {key} {cause}; put the vendor's enrollment token in its key token");
+        Problem::await_edit("EnrollmentMissing", message)
+    })
+}
+
+fn enrollment_token(secret: Option<&Secret>) -> Result<String, &'static str> {
+    let value = secret::value(secret.ok_or("does not exist")?, "token").ok_or("has no key token")?;
+    match text::trimmed(value).map_err(|_| "has a token that is not text")? {
+        token if token.is_empty() => Err("has an empty token"),
+        token if token.len() > identity::MAX_SIZE => Err("has a token of more than 16 KiB"),
+        token if !identity::is_bearer(&token) => {
+            Err("has a token with a space, a line break or a non-ASCII letter in it")
+        }
+        token => Ok(token),
+    }
 }
 
 impl Observed {
@@ -73,5 +94,20 @@ pub mod tests {
         let corrupt = |value: Vec<u8>| stored(&Data::from([(BRIDGE_TOKEN.to_owned(), value)])).corrupt;
         assert_eq!(corrupt(b" \n".to_vec()), None);
         assert_eq!(corrupt(vec![b'['; secret::MAX_SIZE]).unwrap().len(), archive::MAX_SIZE);
+    }
+
+    #[test]
+    fn an_enrollment_token_reads_as_people_save_it_or_the_cause_is_named() {
+        let read =
+            |value: &[u8]| enrollment_token(stored(&[("token".to_owned(), value.to_vec())].into()).secret.as_ref());
+        for form in [&b"e-1"[..], b" e-1\r\n", b"\xef\xbb\xbfe-1\n", b"\xff\xfee\0-\x001\0"] {
+            assert_eq!(read(form).as_deref(), Ok("e-1"));
+        }
+        let huge = vec![b'e'; identity::MAX_SIZE + 1];
+        for (bad, cause) in
+            [(&b"\n"[..], "empty"), (b"Bearer e-1", "a space"), (b"\xff", "not text"), (&huge, "16 KiB")]
+        {
+            assert!(read(bad).unwrap_err().contains(cause), "{cause}");
+        }
     }
 }

@@ -16,8 +16,8 @@ const MAX_INTERVAL_SECONDS: i64 = 2 * 3600;
 pub enum Step {
     /// All is well, and the token is due after this long.
     Rest(Duration),
-    /// The last call failed, and its remedy says when the next may be made.
-    BackOff(Problem),
+    /// A call is due, but not before this problem's remedy.
+    Wait(Problem),
     Call(Call),
 }
 
@@ -25,18 +25,20 @@ impl std::fmt::Display for Step {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Rest(wait) => write!(f, "rest for {} s", wait.as_secs()),
-            Self::BackOff(problem) => write!(f, "back off after {}", problem.reason),
+            Self::Wait(problem) => write!(f, "wait because of {}", problem.reason),
             Self::Call(call) => write!(f, "call {call:?}"),
         }
     }
 }
 
 pub fn plan(memory: &Memory, now: Timestamp) -> Step {
-    match (rest(memory, now), memory.backoff.check(now), &memory.state.pending) {
+    let due = if memory.identity().is_some() { Call::Refresh } else { Call::Register };
+    let call = memory.state.pending.as_ref().map_or(due, |pending| pending.call);
+    match (rest(memory, now), memory.enrollment_problem(), memory.backoff.check(now)) {
         (Some(wait), ..) => Step::Rest(wait),
-        (_, Err(problem), _) => Step::BackOff(problem),
-        (.., Some(pending)) => Step::Call(pending.call),
-        _ => Step::Call(if memory.identity().is_some() { Call::Refresh } else { Call::Register }),
+        (_, Some(problem), _) if call == Call::Register => Step::Wait(problem.clone()),
+        (.., Err(problem)) => Step::Wait(problem),
+        _ => Step::Call(call),
     }
 }
 
@@ -56,6 +58,8 @@ pub fn rest(memory: &Memory, now: Timestamp) -> Option<Duration> {
 /// The write that makes the Secret `key` hold what memory does.
 pub fn write(memory: &Memory, key: &Key, args: &Args) -> Result<secret::Step, Problem> {
     let mut wanted = state::wanted(key, memory.data());
+    let kept = memory.identity().into_iter().flat_map(|identity| identity.kept_fields.clone());
+    wanted.data.extend(kept.filter(|(name, _)| args.keep_field.contains(name)).map(|(name, it)| (name, it.into())));
     wanted.labels = args.labels.labels();
     // The original program's archives are not listed in the mark, yet make room like ours.
     wanted.remove.keys = memory.seen.archives.keys().cloned().collect();
@@ -63,10 +67,21 @@ pub fn write(memory: &Memory, key: &Key, args: &Args) -> Result<secret::Step, Pr
 }
 
 /// What is wrong with the Secret that no write can mend.
-pub fn flaws(seen: &Observed) -> Option<Problem> {
-    secret::check_not_held(seen.secret.as_ref()?).err()
+pub fn flaws(seen: &Observed, args: &Args) -> Option<Problem> {
+    let secret = seen.secret.as_ref()?;
+    let missing = args.keep_field.iter().find(|name| seen.found.is_some() && secret::value(secret, name).is_none());
+    secret::check_not_held(secret).err().or(missing.map(|name| {
+        let message = format!(
+            "Secret {} has no key {name}: the registration's reply had no such field within 16 KiB, or came before \
+             the flag was given; correct --keep-field, or add that key yourself",
+            Key::of(&secret.metadata)
+        );
+        Problem::await_edit("FieldMissing", message)
+    }))
 }
 
+#[cfg(test)]
+mod registration_tests;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]

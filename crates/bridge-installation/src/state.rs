@@ -8,6 +8,7 @@ use common::{Key, text};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::archive;
 use crate::identity::{self, Identity};
 
 pub const BRIDGE_TOKEN: &str = "bridge-token";
@@ -42,6 +43,13 @@ pub struct Pending {
     pub call: Call,
     /// As good as the token to whoever has it, since the service replays its answer.
     pub idempotency_key: String,
+    /// Saved so that a repeated key repeats its body, though the flags have changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<String>,
+    /// Set once a registration has got a 2xx without an identity, which may have made an installation. It
+    /// is the digest of `quintet.dev/refresh` at that time, or empty. Only another request spends the key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted_under: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +57,12 @@ pub struct Pending {
 pub enum Call {
     Register,
     Refresh,
+}
+
+impl Pending {
+    pub fn new(call: Call, body: Option<String>) -> Self {
+        Self { call, idempotency_key: uuid::Uuid::new_v4().to_string(), body, accepted_under: None }
+    }
 }
 
 impl State {
@@ -70,7 +84,7 @@ impl State {
         skewed.map_or(Some(stated), |end| Timestamp::from_second(end).ok())
     }
 
-    /// Every key of ours but the archives.
+    /// Every key of ours but the archives and the kept fields.
     pub fn to_data(&self) -> Data {
         let mut data = Data::from([(RECORD.to_owned(), serde_json::to_vec(self).unwrap_or_default())]);
         if let Some(identity) = &self.identity {
@@ -94,6 +108,11 @@ impl State {
         });
         Some(state)
     }
+}
+
+/// Whether the controller keeps a key of this name for itself.
+pub fn is_reserved(key: &str) -> bool {
+    [BRIDGE_TOKEN, LOCAL_TIME, INSTALLATION_ID, TOKEN, RECORD].contains(&key) || archive::is_key(key)
 }
 
 /// The wish that the Secret `key` be ours, and hold `data`.
@@ -122,7 +141,8 @@ mod tests {
 
     #[test]
     fn a_damaged_record_is_dropped_or_fit_to_be_used_and_stored() {
-        let pending = Some(Pending { call: Call::Refresh, idempotency_key: uuid::Uuid::nil().to_string() });
+        let pending =
+            Some(Pending { idempotency_key: uuid::Uuid::nil().to_string(), ..Pending::new(Call::Refresh, None) });
         let state = State { pending, life: Some(60), ..State::found(identity("one", "s", 99), Some(39)) };
         assert!(State::parse(&state.to_data()[RECORD]) == Some(state.clone()));
         let (mut rng, mut read) = (fastrand::Rng::with_seed(3), 0);

@@ -8,6 +8,13 @@ refreshPath: /vendor/operator/auth-objects
 # Register again once the token has got 401 for this long, or "never".
 revokedAfter: 1h
 
+# A Secret in the release's namespace, whose key `token` is the bearer of the registration.
+enrollmentSecret: ""
+# What to tell the service when registering, such as {customer: acme}. Values are strings.
+metadata: {}
+# Fields of the registration's reply to write to the Secret, each under its own name.
+keepFields: []
+
 # A ConfigMap with extra root certificates for outbound calls.
 caBundle:
   configMap: ""

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use quintet_tests::doubles::bridge::Trouble;
-use quintet_tests::{Object, e2e, json, until};
+use quintet_tests::{Object, e2e, json};
 
 use crate::{Fixture, NAME, saved_key};
 
@@ -27,6 +27,12 @@ fn each_bad_answer_is_explained_and_leaves_the_last_good_token() {
                 true,
             ),
             (reply(200, token("a", "2020-01-01T00:00:00Z")), "BadReply", "already expired", true),
+            (
+                reply(403, json!({"code": "account_suspended"}).to_string()),
+                "Rejected",
+                "403 (account_suspended); ask",
+                true,
+            ),
             (reply(307, marker.clone()), "RedirectRefused", "give the final URL", false),
             (Trouble::Endless, "BadReply", "more than 2 MiB", false),
             (Trouble::RateLimit(3600), "RateLimited", "429", true),
@@ -34,11 +40,7 @@ fn each_bad_answer_is_explained_and_leaves_the_last_good_token() {
         for (trouble, reason, text, is_final) in cases {
             fixture.bridge.set_trouble(Some(trouble));
             fixture.request_refresh().await;
-            until(&format!("an Event that says {text:?}"), async || {
-                let events = world.api.events(&world.system, NAME).await;
-                events.iter().any(|event| event["reason"] == reason && event.text("/message").contains(text))
-            })
-            .await;
+            fixture.told(reason, text).await;
             let secret = fixture.wait(|secret| saved_key(secret).is_none() == is_final).await;
             assert!(fixture.works(&secret) && secret.value("bridge-token") == good.value("bridge-token"), "{text}");
         }

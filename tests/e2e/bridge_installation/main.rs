@@ -1,7 +1,9 @@
 //! bridge-installation, run from its chart against the Bridge double.
 
+mod enrollment;
 mod failures;
 mod neighbours;
+mod protocol;
 mod refresh;
 mod registration;
 mod repair;
@@ -68,6 +70,20 @@ impl<'a> Fixture<'a> {
 
     async fn delete(&self) {
         self.world.api.delete("Secret", &self.world.system, self.secret).await;
+    }
+
+    /// Makes the Secret `enrollment` hold `value` under `key`, and nothing else.
+    async fn enroll(&self, key: &str, value: &str) {
+        self.world.api.apply(&api::secret(&self.world.system, "enrollment", &[(key, value)])).await;
+    }
+
+    /// Waits for an Event of this reason that says `text`.
+    async fn told(&self, reason: &str, text: &str) {
+        until(&format!("an Event {reason} that says {text:?}"), async || {
+            let events = self.world.api.events(&self.world.system, self.secret).await;
+            events.iter().any(|event| event["reason"] == reason && event.text("/message").contains(text))
+        })
+        .await;
     }
 
     /// Forces a refresh, which also ends any backoff.

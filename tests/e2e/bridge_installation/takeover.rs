@@ -65,7 +65,7 @@ fn an_identity_of_unknown_age_is_refreshed_once_its_secret_can_be_written() {
 }
 
 #[test]
-fn a_backup_is_restored_quietly_but_a_copy_under_another_name_waits_for_consent() {
+fn a_backup_or_a_clone_is_taken_quietly_but_a_secret_of_another_owner_waits_for_consent() {
     e2e(async |world| {
         let (fixture, api, ns) = (Fixture::new(world), &world.api, &world.system);
         let controller = fixture.start().await;
@@ -85,8 +85,17 @@ fn a_backup_is_restored_quietly_but_a_copy_under_another_name_waits_for_consent(
         controller.stop().await;
         assert_eq!(fixture.get().await, restored);
 
-        let moved = Fixture { secret: "moved", ..fixture };
-        let copy = restore("moved").await;
+        let cloned = Fixture { secret: "cloned", ..fixture };
+        restore("cloned").await;
+        let controller = cloned.start().await;
+        let adopted = cloned.wait(|secret| secret["metadata"]["annotations"]["quintet.dev/origin"] == "adopted").await;
+        assert_eq!(adopted.data(), original.data());
+        controller.stop().await;
+
+        // A mark that does not say where it was written holds on a copy too.
+        let moved = Fixture { secret: "moved", ..cloned };
+        restore("moved").await;
+        let copy = moved.patch(json!({"metadata": {"annotations": {"quintet.dev/written-on": null}}})).await;
         moved.start().await;
         assert!(moved.event("Conflict").await.contains("belongs to"));
         assert_eq!(moved.get().await, copy);

@@ -1,6 +1,8 @@
 //! A double of the Bridge API, as strict as the real service could be: it checks each request,
 //! replays its answer to a repeated idempotency key, and honours only an installation's newest token.
 
+pub mod openapi;
+
 use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
@@ -45,6 +47,8 @@ pub enum Trouble {
     Endless,
     /// The call takes effect, and the connection closes with no reply.
     LostReply,
+    /// The call takes effect, and a success comes without its token.
+    Slip,
 }
 
 /// One request that arrived.
@@ -56,6 +60,12 @@ pub struct Call {
     pub user_agent: String,
     /// What the service answered, or 0 if it never saw the call.
     pub status: u16,
+    pub method: String,
+    /// In the order in which they came.
+    pub headers: Vec<(String, String)>,
+    pub body: String,
+    /// The body of the service's answer.
+    pub reply: Value,
 }
 
 pub struct Bridge {
@@ -69,8 +79,12 @@ struct State {
     life: SignedDuration,
     skew: SignedDuration,
     trouble: Option<Trouble>,
+    /// The token that a registration needs, if any.
+    enrollment: Option<String>,
+    /// Further fields of a registration's reply.
+    settings: Value,
     calls: Vec<Call>,
-    /// By idempotency key: the path and credentials that it came with, and the answer.
+    /// By idempotency key: the request that it came with, and the answer.
     replies: HashMap<String, (String, StatusCode, Value)>,
     /// Each installation's live token and its expiry.
     installations: BTreeMap<String, Option<(String, Timestamp)>>,
@@ -91,6 +105,8 @@ impl Bridge {
             life: SignedDuration::from_hours(24),
             skew: SignedDuration::ZERO,
             trouble: None,
+            enrollment: None,
+            settings: json!({}),
             calls: Vec::new(),
             replies: HashMap::new(),
             installations: BTreeMap::new(),
@@ -121,6 +137,18 @@ impl Bridge {
 
     pub fn set_trouble(&self, trouble: Option<Trouble>) {
         lock(&self.state).trouble = trouble;
+    }
+
+    /// From now on a registration needs the token that this returns.
+    pub fn require_enrollment(&self) -> String {
+        let mut state = lock(&self.state);
+        let token = state.planted.marker();
+        state.enrollment.insert(token).clone()
+    }
+
+    /// Adds these fields to the reply to each registration.
+    pub fn set_settings(&self, settings: Value) {
+        lock(&self.state).settings = settings;
     }
 
     /// Makes an installation for someone else, and returns it in the shape of `bridge-token`.
@@ -175,6 +203,10 @@ impl State {
             idempotency_key: text(head, "idempotency-key").to_owned(),
             user_agent: text(head, "user-agent").to_owned(),
             status: 0,
+            method: head.method.to_string(),
+            headers: head.headers.keys().map(|name| (name.to_string(), text(head, name.as_str()).to_owned())).collect(),
+            body: String::from_utf8_lossy(body).into_owned(),
+            reply: Value::Null,
         };
         let mut response = match self.trouble.clone() {
             Some(Trouble::Reply(status, body)) => (StatusCode::from_u16(status).unwrap(), body).into_response(),
@@ -185,9 +217,12 @@ impl State {
                 let chunk = Ok::<_, Infallible>(Bytes::from_static(&[b' '; 65536]));
                 Body::from_stream(futures::stream::repeat(chunk)).into_response()
             }
-            Some(Trouble::LostReply) | None => {
-                let (status, answer) = self.answer(head, body);
-                call.status = status.as_u16();
+            Some(Trouble::LostReply | Trouble::Slip) | None => {
+                let (status, mut answer) = self.answer(head, body);
+                if matches!(self.trouble, Some(Trouble::Slip)) && status.is_success() {
+                    answer = json!({"id": answer["id"]});
+                }
+                (call.status, call.reply) = (status.as_u16(), answer.clone());
                 (status, axum::Json(answer)).into_response()
             }
         };
@@ -204,7 +239,10 @@ impl State {
             return (status, json!({"message": message}));
         }
         let (key, credentials) = (text(head, "idempotency-key"), text(head, "authorization"));
-        let request = format!("{} {credentials}", head.uri.path());
+        let (registers, bearer) = (head.uri.path() == self.options.register_path, credentials.strip_prefix("Bearer "));
+        // An enrollment token may have been corrected since the key was first used.
+        let content = if registers { String::from_utf8_lossy(body) } else { credentials.into() };
+        let request = format!("{} {content}", head.uri.path());
         match self.replies.get(key) {
             Some((first, status, answer)) if *first == request => return (*status, answer.clone()),
             Some(_) => return (StatusCode::UNPROCESSABLE_ENTITY, json!({"message": "key used for another request"})),
@@ -212,8 +250,12 @@ impl State {
         }
         // Whoever knows a key can have its answer replayed.
         self.planted.add(key);
-        let (status, answer) = match credentials.strip_prefix("Bearer ").and_then(|token| self.holder(token)) {
-            _ if head.uri.path() == self.options.register_path => (StatusCode::CREATED, self.register()),
+        let (status, answer) = match bearer.and_then(|token| self.holder(token)) {
+            _ if registers && bearer == self.enrollment.as_deref() => (StatusCode::CREATED, self.register()),
+            _ if registers => (
+                StatusCode::UNAUTHORIZED,
+                json!({"code": "unknown_token", "message": format!("{credentials} is unknown")}),
+            ),
             Some(id) => (StatusCode::CREATED, self.issue(id)),
             None => (StatusCode::UNAUTHORIZED, json!({"message": format!("{credentials} is not valid")})),
         };
@@ -223,16 +265,24 @@ impl State {
 
     fn objection(&self, head: &Parts, body: &[u8]) -> Option<(StatusCode, &'static str)> {
         let (registers, bad) = (head.uri.path() == self.options.register_path, StatusCode::BAD_REQUEST);
+        let is_json = serde_json::from_slice::<Value>(body).is_ok_and(|body| body.is_object());
+        let content_type = if body.is_empty() { "" } else { "application/json" };
+        let takes_bearer = !registers || self.enrollment.is_some();
         let rules = [
             (registers || head.uri.path() == self.options.refresh_path, StatusCode::NOT_FOUND, "no such path"),
             (head.method == Method::POST, StatusCode::METHOD_NOT_ALLOWED, "use POST"),
-            (text(head, "content-length") == "0", StatusCode::LENGTH_REQUIRED, "send Content-Length: 0"),
-            (body.is_empty() && head.uri.query().is_none(), bad, "send no body and no query"),
-            (text(head, "content-type").is_empty(), bad, "send no Content-Type"),
+            (
+                text(head, "content-length") == body.len().to_string(),
+                StatusCode::LENGTH_REQUIRED,
+                "send Content-Length",
+            ),
+            (head.uri.query().is_none(), bad, "send no query"),
+            (body.is_empty() || (registers && is_json), bad, "send no body, or register with a JSON object"),
+            (text(head, "content-type") == content_type, bad, "send a Content-Type with a body, and only then"),
             (text(head, "accept") == "application/json", StatusCode::NOT_ACCEPTABLE, "accept JSON"),
             (!text(head, "user-agent").is_empty(), bad, "send a User-Agent"),
             (is_uuid(text(head, "idempotency-key")), bad, "send a UUID as Idempotency-Key"),
-            (!registers || text(head, "authorization").is_empty(), bad, "register without credentials"),
+            (takes_bearer || text(head, "authorization").is_empty(), bad, "register without credentials"),
         ];
         rules.into_iter().find(|(holds, ..)| !holds).map(|(_, status, message)| (status, message))
     }
@@ -244,7 +294,10 @@ impl State {
 
     fn register(&mut self) -> Value {
         let id = format!("installation-{}", self.installations.len() + 1);
-        json!({"id": id, "auth_object": self.issue(id.clone())})
+        let mut reply = self.settings.clone();
+        reply["auth_object"] = self.issue(id.clone());
+        reply["id"] = id.into();
+        reply
     }
 
     fn issue(&mut self, installation: String) -> Value {

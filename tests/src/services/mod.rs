@@ -5,5 +5,6 @@ pub mod nginx;
 pub mod npm;
 pub mod oauth2;
 pub mod postgres;
+pub mod python;
 pub mod relay;
 pub mod vault;

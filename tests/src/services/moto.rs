@@ -17,7 +17,7 @@ use tokio::sync::OnceCell;
 use super::relay::{Call, Gate, Relay};
 use crate::daemon::{self, Daemon};
 use crate::leaks::Planted;
-use crate::{Object, lock, pki, tools};
+use crate::{Object, lock, pki};
 
 const VERSION: &str = "5.2.7";
 const MAX_SECRET: usize = 65_536;
@@ -29,14 +29,8 @@ pub async fn shared() -> &'static str {
 }
 
 async fn start() -> (String, Daemon) {
-    let environment = tools::installed(&format!("moto-{VERSION}"), |folder| {
-        let python = tools::on_path("python3").expect("python3 on PATH, to install moto with");
-        tools::run(Command::new(python).args(["-m", "venv"]).arg(folder));
-        let mut pip = Command::new(folder.join("bin/python"));
-        tools::run(pip.args(["-m", "pip", "install", "--quiet", "--no-compile", &format!("moto[server]=={VERSION}")]));
-    });
     let (folder, port) = (daemon::scratch("moto"), daemon::free_port());
-    let mut command = Command::new(environment.join("bin/python"));
+    let mut command = Command::new(super::python::with("moto[server]", VERSION));
     command.args(["-m", "moto.server", "--host", "127.0.0.1", "--port", &port.to_string()]);
     command.env_clear().env("HOME", &folder).env("AWS_EC2_METADATA_DISABLED", "true").current_dir(&folder);
     let (url, daemon) = (format!("http://127.0.0.1:{port}"), Daemon::spawn(&mut command, &folder.join("log")));

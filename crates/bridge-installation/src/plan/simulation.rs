@@ -23,8 +23,7 @@ fn no_token_of_a_thousand_lapses_in_a_month_of_outages_shorter_than_a_third_of_i
         let (mut memory, mut now, mut expiry, mut calls) = (Memory::default(), at(0), i64::MAX, 0);
         let mut outage = 0..0;
         while now < at(MONTH) {
-            if let Step::Rest(wait) | Step::BackOff(Problem { remedy: Remedy::RetryIn(wait), .. }) = plan(&memory, now)
-            {
+            if let Step::Rest(wait) | Step::Wait(Problem { remedy: Remedy::RetryIn(wait), .. }) = plan(&memory, now) {
                 now += wait;
                 continue;
             }

@@ -15,7 +15,7 @@ pub fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
 }
 
-fn call(memory: &mut Memory, now: i64) -> Pending {
+pub fn call(memory: &mut Memory, now: i64) -> Pending {
     let Step::Call(call) = plan(memory, at(now)) else { panic!("no call is due at {now}") };
     memory.begin(call)
 }
@@ -32,26 +32,26 @@ fn grant(memory: &mut Memory, id: &str, secret: &str, life: i64, now: i64) {
 }
 
 /// Denies the call that is due, and returns which it was.
-fn deny(memory: &mut Memory, answer: fn(Problem) -> Answer, now: i64) -> Call {
+pub fn deny(memory: &mut Memory, answer: fn(Problem) -> Answer, now: i64) -> Call {
     let pending = call(memory, now);
     memory.answered(answer(Problem::retry("Any", "")), HOUR, at(now)).unwrap_err();
     pending.call
 }
 
 /// A replica that got the token `first` at 1000, for 600 seconds.
-fn registered() -> Memory {
+pub fn registered() -> Memory {
     let mut memory = Memory::default();
     grant(&mut memory, "one", "first", 600, 1000);
     memory
 }
 
-fn started(data: &Data, now: i64) -> Memory {
+pub fn started(data: &Data, now: i64) -> Memory {
     let mut memory = Memory::default();
     memory.observe(stored(data), at(now));
     memory
 }
 
-fn with(mut data: Data, key: &str, value: impl Into<Vec<u8>>) -> Data {
+pub fn with(mut data: Data, key: &str, value: impl Into<Vec<u8>>) -> Data {
     data.insert(key.to_owned(), value.into());
     data
 }
@@ -203,7 +203,7 @@ fn other_replicas_writes_do_not_end_the_backoff_but_a_request_does() {
     assert_eq!(memory.answered(Denied(limited), HOUR, at(1300)).unwrap_err().remedy, Remedy::RetryIn(HOUR));
     call(&mut other, 1301);
     memory.observe(stored(&other.data()), at(1301));
-    assert!(matches!(plan(&memory, at(1301)), Step::BackOff(_)));
+    assert!(matches!(plan(&memory, at(1301)), Step::Wait(_)));
     memory.observe(Observed { request: Some("now".into()), ..stored(&other.data()) }, at(1302));
     grant(&mut memory, "one", "second", 600, 1302);
     let mut restarted = Memory::default();

@@ -3,6 +3,12 @@
   resources: [secrets]
   resourceNames: [{{ .Values.secret | quote }}]
   verbs: [get, list, watch, create, patch, delete]
+{{- with .Values.enrollmentSecret }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ . | quote }}]
+  verbs: [get, list, watch]
+{{- end }}
 - apiGroups: [""]
   resources: [events]
   verbs: [create]

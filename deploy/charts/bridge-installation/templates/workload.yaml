@@ -4,6 +4,11 @@
 {{- include "quintet.flag" (list "register-path" .Values.registerPath) }}
 {{- include "quintet.flag" (list "refresh-path" .Values.refreshPath) }}
 {{- include "quintet.flag" (list "revoked-after" .Values.revokedAfter) }}
+{{- include "quintet.flag" (list "enrollment-secret" .Values.enrollmentSecret) }}
+{{- range $key, $value := .Values.metadata }}
+{{- include "quintet.flag" (list "metadata" (printf "%s=%s" $key $value)) }}
+{{- end }}
+{{- include "quintet.flag" (list "keep-field" .Values.keepFields) }}
 {{- end }}
 
 {{- define "bridge-installation.env" }}{{ end }}

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::doubles::bridge::Bridge;
+use crate::doubles::bridge::{Bridge, Trouble};
 use crate::faults::{Scenario, Trial};
-use crate::{Object, Release, api};
+use crate::{Object, Release, api, until};
 
 const NAME: &str = "bridge-installation";
 
@@ -15,6 +15,8 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new(NAME, "register and refresh", |trial| Box::pin(register_and_refresh(trial))),
         Scenario::new(NAME, "takeover and repair", |trial| Box::pin(takeover_and_repair(trial))),
         Scenario::new(NAME, "revocation", |trial| Box::pin(revocation(trial))),
+        Scenario::new(NAME, "enrollment", |trial| Box::pin(enrollment(trial))),
+        Scenario::new(NAME, "a vendor's slip", |trial| Box::pin(slip(trial))),
         Scenario::new(NAME, "deletion", |trial| Box::pin(deletion(trial))).memory_only(),
         Scenario::new(NAME, "unseen recreation", |trial| Box::pin(recreation(trial))).memory_only(),
     ]
@@ -31,8 +33,12 @@ impl<'a> Story<'a> {
     }
 
     async fn install(&self) -> Release {
-        let url = self.trial.proxy("bridge", self.bridge.url());
-        self.trial.install(NAME, json!({"apiUrl": url, "revokedAfter": "1s"})).await
+        self.install_with(json!({"revokedAfter": "1s"})).await
+    }
+
+    async fn install_with(&self, mut values: Value) -> Release {
+        values["apiUrl"] = self.trial.proxy("bridge", self.bridge.url()).into();
+        self.trial.install(NAME, values).await
     }
 
     /// Leaves the Secret as an early version of the original program did, and returns its `bridge-token`.
@@ -114,6 +120,32 @@ async fn revocation(trial: &Trial) -> Value {
     let secret = story.working(|_| true).await;
     let archive = secret.data().into_iter().find(|(key, _)| key.starts_with("bridge-token--")).expect("an archive");
     assert_eq!(serde_json::from_slice::<Value>(&archive.1).unwrap(), revoked.parse::<Value>().unwrap());
+    story.facts().await
+}
+
+/// The enrollment token is wrong at first, and then corrected.
+async fn enrollment(trial: &Trial) -> Value {
+    let story = Story::new(trial);
+    let token = story.bridge.require_enrollment();
+    story.bridge.set_settings(json!({"region": "eu"}));
+    let enroll = async |token| trial.api.apply(&api::secret(&trial.system, "enrollment", &[("token", token)])).await;
+    enroll(trial.marker()).await;
+    let values = json!({"enrollmentSecret": "enrollment", "metadata": {"cluster": "prod"}, "keepFields": ["region"]});
+    trial.run(&story.install_with(values).await).await;
+    until("a refusal", async || story.bridge.calls().iter().any(|call| call.status == 401)).await;
+    enroll(token).await;
+    story.working(|secret| secret.value("region").as_deref() == Some("eu")).await;
+    story.facts().await
+}
+
+/// A registration succeeds without a token, until the vendor mends its answer.
+async fn slip(trial: &Trial) -> Value {
+    let story = Story::new(trial);
+    story.bridge.set_trouble(Some(Trouble::Slip));
+    trial.run(&story.install().await).await;
+    until("an installation", async || story.bridge.installations() > 0).await;
+    story.bridge.set_trouble(None);
+    story.working(|_| true).await;
     story.facts().await
 }
 
