@@ -34,16 +34,16 @@ pub async fn run(world: &World, table: &mut Table, length: Duration) {
         }
         stage.set_weather(false);
         eprintln!("    the day is over");
-        let ended = Instant::now();
+        let (length, ended) = (start.elapsed(), Instant::now());
         loop {
             let wrong = aftermath::first_wrong(&stage, &diary).await;
             if wrong.is_none() || ended.elapsed() > AFTERMATH {
-                return (ended.elapsed(), wrong);
+                return (length, ended.elapsed(), wrong);
             }
             sleep(Duration::from_secs(2)).await;
         }
     };
-    let (recovery, wrong) = tokio::select! {
+    let (length, recovery, wrong) = tokio::select! {
         end = story => end,
         never = diary.watch_credentials(&stage) => match never {},
     };
