@@ -4,10 +4,10 @@ use std::fs;
 
 use futures::future::join_all;
 use quintet_tests::pod::Pod;
-use quintet_tests::{Controller, Object, Value, World, api, daemon, e2e_alone, json, release, tools};
+use quintet_tests::{Controller, Object, Value, World, api, daemon, e2e_alone, json, release, tools, until};
 
 use crate::jobs::Job;
-use crate::{chart_folder, health, helm, merged, only};
+use crate::{chart_folder, enforce, health, helm, merged, only};
 
 const CRD: &str = "CustomResourceDefinition";
 
@@ -22,7 +22,10 @@ impl Rendered {
     async fn new(world: &World, chart: &'static str) -> Self {
         let job = Job::new(world, chart);
         let on = json!({"enabled": true});
-        let values = merged(json!({"networkPolicy": on, "podDisruptionBudget": on}), job.values.clone());
+        let mut values = merged(json!({"networkPolicy": on, "podDisruptionBudget": on}), job.values.clone());
+        if chart != "token-refresher" {
+            values["secretLabels"] = json!({"team": "platform"});
+        }
         let args = ["template", chart, "--namespace", &world.system, "--kube-version=1.33.0"];
         let command = helm(&tools::kubernetes("helm"), &args, &chart_folder(chart), &values);
         let printed = daemon::output(command).await.unwrap();
@@ -41,6 +44,17 @@ impl Rendered {
             Pod::new(&world.system, &only(&self.objects, "Deployment")["spec"]["template"]["spec"], "/containers/0");
         release::wait_for_roles(&world.api, &release::user(&world.system, pod.account()), &self.objects).await;
         world.spawn(release::launch(&world.cluster, self.job.controller, pod).await)
+    }
+
+    /// The job's resource, of a kind that the chart brings.
+    fn resource(&self) -> &Value {
+        let is_ours = |found: &&Value| self.objects.iter().any(|crd| crd["spec"]["names"]["kind"] == found["kind"]);
+        self.job.manifests.iter().find(is_ours).unwrap()
+    }
+
+    async fn ready(&self, world: &World) {
+        let resource = self.resource();
+        world.api.wait_ready(resource.text("/kind"), resource.namespace(), resource.name()).await;
     }
 
     /// What changes with each write to an object, but not with its status.
@@ -77,9 +91,21 @@ impl Rendered {
     }
 }
 
+/// Refuses each Secret in the controllers' namespace that lacks the label `team`.
+async fn demand_a_label(world: &World) {
+    let rule =
+        json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["secrets"]});
+    let namespaces = json!({"matchLabels": {"kubernetes.io/metadata.name": world.system}});
+    let scope = json!({"resourceRules": [rule], "namespaceSelector": namespaces});
+    enforce(world, "team", scope, "object.metadata.?labels.team.hasValue()").await;
+    let probe = json!({"kind": "Secret", "metadata": {"namespace": world.system, "generateName": "probe-"}});
+    until("the policy to take effect", async || world.api.try_create(&probe).await.is_err()).await;
+}
+
 #[test]
 fn applying_again_changes_nothing_and_pruning_in_either_order_loses_nothing() {
     e2e_alone(async |world| {
+        demand_a_label(world).await;
         // A process that outlives its roles is refused.
         world.expect_forbidden("/");
         let running = join_all(crate::jobs::ALL.map(async |chart| {
@@ -109,5 +135,49 @@ fn applying_again_changes_nothing_and_pruning_in_either_order_loses_nothing() {
             rendered.assert_kept(world, output, "pruning").await;
         }
         health::check(world).await;
+    });
+}
+
+#[test]
+fn deleting_the_crds_too_keeps_every_output_for_the_next_install() {
+    e2e_alone(async |world| {
+        world.expect_forbidden("/");
+        let running = join_all(["token-refresher", "upload-ingester", "pullsecret-merger"].map(async |chart| {
+            let rendered = Rendered::new(world, chart).await;
+            let crds = || rendered.objects.iter().filter(|object| object["kind"] == CRD);
+            rendered.apply(world).await;
+            let replica = rendered.start(world).await;
+            replica.ready().await;
+            let output = rendered.job.run(world).await;
+            rendered.ready(world).await;
+
+            // kubectl knows no keep mark. The resource's finalizer holds its CRD until a controller is back.
+            replica.stop().await;
+            world.cluster.kubectl(&["delete", "--wait=false", "--filename", &rendered.file]).await.unwrap();
+            rendered.apply(world).await;
+            let held = rendered.resource();
+            let is_deleted = |found: &Value| found["metadata"]["deletionTimestamp"].is_string();
+            world.api.wait(held.text("/kind"), held.namespace(), held.name(), is_deleted).await;
+            let replica = rendered.start(world).await;
+            let crd = crds().find(|crd| crd["spec"]["names"]["kind"] == held["kind"]).unwrap();
+            let reinstall = async |after| {
+                world.api.wait_gone(CRD, "", crd.name()).await;
+                rendered.assert_kept(world, &output, after).await;
+                rendered.apply(world).await;
+                until("the kind to be served", async || world.api.try_apply(held).await.is_ok()).await;
+                rendered.ready(world).await;
+                replica.ready().await;
+            };
+            reinstall("deleting all of the chart").await;
+
+            world.api.delete(CRD, "", crd.name()).await;
+            reinstall("deleting the CRD under a running controller").await;
+            (rendered, output)
+        }))
+        .await;
+        for (rendered, output) in &running {
+            let now = rendered.job.output(world).await;
+            assert_eq!(now["metadata"]["uid"], output["metadata"]["uid"], "{}", rendered.job.controller);
+        }
     });
 }

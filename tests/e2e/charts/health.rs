@@ -5,6 +5,8 @@ use std::process::Command;
 
 use quintet_tests::{Object, Value, World, api, daemon, json, root, tools, until};
 
+use crate::enforce;
+
 /// The page's YAML block that holds this text.
 fn block(text: &str) -> Value {
     let page = fs::read_to_string(root().join("docs/gitops.md")).unwrap();
@@ -66,11 +68,7 @@ async fn flux(world: &World, kind: &str, cases: &[(Value, &str)]) {
     let expression = format!("[[{}][int(object.data.case)]].all(it, {current})", resources.join(", "));
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["configmaps"]});
     let scope = json!({"resourceRules": [rule], "objectSelector": {"matchLabels": {"kind": name}}});
-    let policy = json!({"matchConstraints": scope, "validations": [{"expression": expression}]});
-    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
-    for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)] {
-        world.api.create(&json!({"kind": kind, "metadata": {"name": name}, "spec": spec})).await;
-    }
+    enforce(world, &name, scope, &expression).await;
     let is_current = async |case: usize| {
         let metadata = json!({"namespace": world.namespace, "generateName": "case-", "labels": {"kind": name}});
         let probe = json!({"kind": "ConfigMap", "metadata": metadata, "data": {"case": case.to_string()}});

@@ -13,7 +13,7 @@ pub struct Job {
     /// The chart values that it needs.
     pub values: Value,
     /// What a user applies once the chart is installed.
-    manifests: Vec<Value>,
+    pub manifests: Vec<Value>,
     /// The namespace, name and a key of the Secret that results.
     output: (String, &'static str, &'static str),
 }

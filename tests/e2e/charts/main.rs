@@ -14,7 +14,7 @@ mod values;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use quintet_tests::{Value, api, daemon, json, root, tools};
+use quintet_tests::{Value, World, api, daemon, json, root, tools};
 
 fn chart_folder(chart: &str) -> PathBuf {
     root().join("deploy/charts").join(chart)
@@ -71,4 +71,13 @@ fn extras() -> Value {
 fn merged(mut first: Value, second: Value) -> Value {
     first.as_object_mut().unwrap().extend(second.as_object().unwrap().clone());
     first
+}
+
+/// Has the API server refuse, from a moment later, the requests in `scope` for which `expression` is not true.
+async fn enforce(world: &World, name: &str, scope: Value, expression: &str) {
+    let policy = json!({"matchConstraints": scope, "validations": [{"expression": expression}]});
+    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+    for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)] {
+        world.api.create(&json!({"kind": kind, "metadata": {"name": name}, "spec": spec})).await;
+    }
 }
