@@ -111,6 +111,7 @@ prometheusRule:
   # Where your people can read docs/operations.md. Each alert links to its entry there.
   runbookUrl: ""
   # How near an expiry counts as near. 0 means 15 minutes, or 7 days for tls-storage.
+  # For a CA it is four times that.
   expiryWindowSeconds: 0
 
 # Helm passes this to every subchart. The chart reads nothing from it.

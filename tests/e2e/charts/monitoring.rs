@@ -82,7 +82,10 @@ fn every_query_parses_and_names_only_metrics_and_labels_that_are_served() {
         world.api.create(&invalid).await;
         world.api.wait("Event", &world.namespace, "upload", |_| true).await;
         until("an expiry", async || bridge.metric("quintet_credential_expiry").await.is_some()).await;
-        let served = bridge.metrics().await + &ingester.metrics().await;
+        let storage = world.start("tls-storage", json!({})).await;
+        until("a CA's expiry", async || storage.metric("quintet_ca_expiry").await.is_some()).await;
+        until("a readiness", async || bridge.metric("quintet_ready").await.is_some()).await;
+        let served = bridge.metrics().await + &ingester.metrics().await + &storage.metrics().await;
         world.ends_unwell();
 
         let mut queries = dashboard_queries();

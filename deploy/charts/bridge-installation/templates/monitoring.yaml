@@ -86,6 +86,26 @@ spec:
             summary: "The credential of {{ $object }} is about to expire, or has."
             {{- include "quintet.runbook" (list . "QuintetCredentialExpiring") | nindent 12 }}
         {{- end }}
+        {{- if eq $controller "tls-storage" }}
+        {{- /* A new CA must reach every client, which takes longer than a new leaf. */}}
+        - alert: QuintetCaExpiring
+          expr: |-
+            min by (job, namespace) (quintet_ca_expiry_timestamp_seconds{ {{- $ours }}}) - time() < {{ $window | default 604800 | mul 4 }}
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "The CA of {{ include "quintet.fullname" . }} is about to expire, or has."
+            {{- include "quintet.runbook" (list . "QuintetCaExpiring") | nindent 12 }}
+        {{- end }}
+        {{- /* The reason is left out, since each change of it would start the wait again. */}}
+        - alert: QuintetNotReady
+          expr: |-
+            min by (job, namespace, object_namespace, object_name) (quintet_ready{ {{- $ours }}}) == 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $controller }} reports that {{ $object }} is not ready."
+            {{- include "quintet.runbook" (list . "QuintetNotReady") | nindent 12 }}
         - alert: QuintetRepeatedFailures
           expr: |-
             {{ $failures }} >= 3
