@@ -8,6 +8,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use common::ending::RETAIN_ANNOTATION;
+use common::status::READY;
 use common::{Key, Problem, REFRESH_ANNOTATION, finalizer};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, Time};
 use kube::{CustomResource, KubeSchema, Resource};
@@ -245,14 +247,19 @@ impl Managed {
     /// Drops the metadata that no pass reads. kubectl's annotation alone would double the cache.
     pub fn trimmed(mut self) -> Self {
         let metadata = &mut self.metadata;
-        let refresh = metadata.annotations.take().and_then(|mut all| all.remove_entry(REFRESH_ANNOTATION));
-        metadata.annotations = refresh.map(|annotation| BTreeMap::from([annotation]));
+        let is_read = |name: &String| name == REFRESH_ANNOTATION || name == RETAIN_ANNOTATION;
+        let annotations = metadata.annotations.take().into_iter().flatten().filter(|(name, _)| is_read(name));
+        metadata.annotations = Some(BTreeMap::from_iter(annotations)).filter(|kept| !kept.is_empty());
         (metadata.labels, metadata.owner_references, metadata.managed_fields) = (None, None, None);
         self
     }
 
     pub fn is_deleted(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.status.iter().flat_map(|status| &status.conditions).any(|it| it.type_ == READY && it.status == "True")
     }
 
     /// Whether it has our finalizer.
@@ -308,7 +315,7 @@ mod tests {
     }
 
     #[test]
-    fn only_the_refresh_annotation_is_cached() {
+    fn only_the_annotations_that_are_read_are_cached() {
         let metadata = json!({"labels": {"a": "b"}, "annotations": {"large": "x", REFRESH_ANNOTATION: "1"}});
         let observed = serde_json::from_value::<Managed>(json!({"metadata": metadata})).unwrap().trimmed();
         assert_eq!(json!(observed.metadata), json!({"annotations": {REFRESH_ANNOTATION: "1"}}));

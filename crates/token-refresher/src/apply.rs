@@ -1,6 +1,7 @@
 //! Carrying out a plan. The first failure ends it, and leaves the Secret as it is.
 
-use common::secret::Written;
+use common::ending::Ending;
+use common::secret::{self, Written};
 use common::{Key, Problem, finalizer};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
@@ -47,14 +48,14 @@ pub async fn apply(
                 Err(problem) => {
                     // The rest of the Secret is still kept right, but the issuer's problem is the one to report.
                     if let Some(token) = fallback {
-                        let _ = pass.write(order, token).await;
+                        let _ = pass.write(order, &token).await;
                     }
                     return Err(problem);
                 }
             },
             // A namespace that is on its way out took no successor.
-            Step::Release(..) if pass.progress.refresh_at.is_none() && !observed.object.is_deleted() => {}
-            Step::Release(key, secret) => pass.release(key, secret).await?,
+            Step::Release(..) if pass.progress.refresh_at.is_none() && observed.ending.is_none() => {}
+            Step::Release(key, secret, ending) => pass.release(key, secret, ending).await?,
             Step::LetGo => drop(finalizer::remove(client, observed.object, &[FINALIZER]).await?),
         }
     }
@@ -77,7 +78,7 @@ impl Pass<'_> {
         let issued = self.context.issuers().issue(&*order.issuer, &order.credential, &mut memory.learned).await;
         let (value, life) =
             issued.map_err(|problem| memory.calls.fail(problem, schedule::left(*expires), Timestamp::now()))?;
-        tracing::info!(%object, expires_at = %schedule::timestamp(life.expires), "issued a token");
+        tracing::debug!(%object, expires_at = %schedule::timestamp(life.expires), "issued a token");
         let token = Token::new(value, life, &order.inputs);
         memory.unsaved = Some(Box::new(token.clone()));
         Ok(token)
@@ -110,12 +111,14 @@ impl Pass<'_> {
         Ok(true)
     }
 
-    async fn release(&mut self, key: &Key, secret: Option<&Secret>) -> Result<(), Problem> {
-        let (outputs, client) = (self.context.outputs(), &self.context.process().client);
-        match secret {
-            Some(secret) => drop(outputs.release(client, &self.observed.owner, secret).await?),
-            None => outputs.forget(key),
+    async fn release(&mut self, key: &Key, secret: Option<&Secret>, ending: Ending) -> Result<(), Problem> {
+        let plan = if ending == Ending::Retain { secret::plan_retain } else { secret::plan_release };
+        let step = secret.map(|secret| plan(&self.observed.owner, secret));
+        // A Secret without our mark may be another ManagedToken's output.
+        if step != Some(secret::Step::Nothing) {
+            self.context.outputs().forget(key);
         }
+        secret::write(&self.context.process().client, key, step.unwrap_or(secret::Step::Nothing)).await?;
         self.progress.memory.written.retain(|name| *name != key.name);
         Ok(())
     }

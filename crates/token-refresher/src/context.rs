@@ -3,21 +3,22 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use common::ending::Endings;
 use common::mirror::Mirror;
 use common::queue::Queue;
 use common::reads::Reads;
 use common::report::Reporter;
 use common::secret::Outputs;
-use common::{Key, Process};
+use common::{Key, Process, lock};
 
-use crate::api::Managed;
+use crate::api::{FINALIZER, Managed};
 use crate::issuer::Issuers;
 use crate::memory::Memory;
 
 /// What the watches know.
-#[derive(Default)]
 pub struct Mirrors {
     pub tokens: Mirror<Managed>,
+    pub endings: Endings<Managed>,
     /// For each Secret that bears a ManagedToken's mark, that one's name. A pass reads it before it believes that.
     pub marked: Mirror<String>,
 }
@@ -25,18 +26,39 @@ pub struct Mirrors {
 pub struct Context {
     process: Process,
     issuers: Issuers,
-    outputs: Outputs,
+    /// Empty means the whole cluster.
+    namespaces: Vec<String>,
+    outputs: Mutex<Outputs>,
     reads: Reads<Key>,
     reporter: Reporter,
     mirrors: Mirrors,
     memories: Mutex<BTreeMap<Key, Memory>>,
 }
 
+pub struct Term<'a>(&'a Context);
+
+impl Drop for Term<'_> {
+    fn drop(&mut self) {
+        (*lock(&self.0.outputs), *lock(&self.0.memories)) = Default::default();
+    }
+}
+
 impl Context {
-    pub fn new(process: Process, issuers: Issuers) -> Self {
-        let (reads, reporter) = (Reads::new(Queue::default()), Reporter::new(&process));
-        let (outputs, mirrors, memories) = Default::default();
-        Self { process, issuers, outputs, reads, reporter, mirrors, memories }
+    pub fn new(process: Process, issuers: Issuers, namespaces: Vec<String>) -> Self {
+        let (reads, reporter) =
+            (Reads::new(Queue::by_tenant(|key: &Key| key.namespace.clone())), Reporter::new(&process));
+        let (outputs, memories, tokens, marked) = Default::default();
+        let mirrors = Mirrors { tokens, endings: Endings::new(&process, FINALIZER, namespaces.is_empty()), marked };
+        Self { process, issuers, namespaces, outputs, reads, reporter, mirrors, memories }
+    }
+
+    /// Starts a spell as the leader. Its end drops all that the passes remember.
+    pub fn term(&self) -> Term<'_> {
+        Term(self)
+    }
+
+    pub fn namespaces(&self) -> &[String] {
+        &self.namespaces
     }
 
     pub fn process(&self) -> &Process {
@@ -47,8 +69,8 @@ impl Context {
         &self.issuers
     }
 
-    pub fn outputs(&self) -> &Outputs {
-        &self.outputs
+    pub fn outputs(&self) -> Outputs {
+        lock(&self.outputs).clone()
     }
 
     pub fn reads(&self) -> &Reads<Key> {

@@ -52,12 +52,13 @@ fn print_crd() -> anyhow::Result<()> {
 async fn run(process: Process, args: &Args) -> anyhow::Result<()> {
     let http = Http::new(&process, &args.outbound)?;
     let issuers = Issuers::new(http, args.allow_endpoint.clone(), args.github_api_version.clone());
-    let context = Context::new(process, issuers);
+    let context = Context::new(process, issuers, args.scope.watch_namespace.clone());
     let term = async || {
+        let _term = context.term();
         watches::wake_all(&context, None);
         std::future::pending().await
     };
-    let watches = watches::follow(&context, &args.scope.watch_namespace);
+    let watches = watches::follow(&context);
     let pass = async |key| reconcile::reconcile(&context, key).await;
     match common::operate((context.reads(), context.reporter()), Some(&args.lease), watches, term, pass).await {}
 }

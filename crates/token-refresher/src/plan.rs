@@ -6,6 +6,7 @@
 
 use std::fmt;
 
+use common::ending::Ending;
 use common::{Key, Problem, secret};
 use k8s_openapi::api::core::v1::Secret;
 
@@ -23,9 +24,9 @@ pub enum Step<'a> {
     /// Make the Secret hold a token that is at hand.
     Write { order: &'a Order<'a>, token: Token, is_repair: bool },
     /// The same with a new token, or failing that with the `fallback`.
-    Issue { order: &'a Order<'a>, cause: Cause, is_repair: bool, fallback: Option<&'a Token> },
-    /// Clean up a Secret, if it bears the owner's mark.
-    Release(&'a Key, Option<&'a Secret>),
+    Issue { order: &'a Order<'a>, cause: Cause, is_repair: bool, fallback: Option<Token> },
+    /// End the hold on a Secret, if it bears the owner's mark.
+    Release(&'a Key, Option<&'a Secret>, Ending),
     /// Remove the finalizer.
     LetGo,
 }
@@ -37,7 +38,7 @@ impl fmt::Display for Step<'_> {
             Self::Refuse(problem) => write!(f, "report {}", problem.reason),
             Self::Write { .. } => f.write_str("keep the token"),
             Self::Issue { cause, .. } => write!(f, "issue a token ({cause:?})"),
-            Self::Release(key, _) => write!(f, "release Secret {key}"),
+            Self::Release(key, _, ending) => write!(f, "release Secret {key} ({ending:?})"),
             Self::LetGo => f.write_str("remove the finalizer"),
         }
     }
@@ -45,18 +46,20 @@ impl fmt::Display for Step<'_> {
 
 /// The steps in order. Each is taken only if those before it went well.
 pub fn plan<'a>(observed: &'a Observed<'a>, memory: &Memory, now: Millis) -> Vec<Step<'a>> {
-    let releases = observed.former.iter().map(|(key, secret)| Step::Release(key, secret.as_ref()));
-    if observed.object.is_deleted() {
-        return releases.chain([Step::LetGo]).collect();
+    let ending = observed.ending.unwrap_or(Ending::CleanUp);
+    let releases = observed.former.iter().map(|(key, secret)| Step::Release(key, secret.as_ref(), ending));
+    if observed.ending.is_some() {
+        return releases.chain((!observed.is_gone).then_some(Step::LetGo)).collect();
     }
     let Some(order) = &observed.order else {
         let message = "the spec cannot be decoded; correct it, and install the CRD of the controller's version";
         return vec![Step::Refuse(Problem::await_edit("InvalidSpec", message))];
     };
     let hold = (!observed.object.is_held()).then_some(Step::Hold);
+    let is_held_up = observed.output.as_ref().and_then(|secret| secret::check_not_held(secret).err());
     // A Secret of an earlier name goes only once its successor is in place.
     match order.as_ref().map_err(Clone::clone).and_then(|order| provide(observed, order, memory, now)) {
-        Ok(step) => hold.into_iter().chain([step]).chain(releases).collect(),
+        Ok(step) => hold.into_iter().chain([step]).chain(is_held_up.map(Step::Refuse)).chain(releases).collect(),
         Err(problem) => hold.into_iter().chain([Step::Refuse(problem)]).collect(),
     }
 }
@@ -75,7 +78,9 @@ fn provide<'a>(
         Choice::Save(token) => Step::Write { order, token: token.clone(), is_repair },
         Choice::Issue(cause) => {
             secret::plan(&Token::placeholder().wanted(&observed.owner, order.spec), observed.output.as_ref())?;
-            Step::Issue { order, cause, is_repair, fallback: placed.filter(|token| known(token).current && !is_repair) }
+            // A token that is due itself is still better than none, or than an older one.
+            let fallback = unsaved.filter(|token| token.life.expires > now).or(placed.filter(|_| !is_repair));
+            Step::Issue { order, cause, is_repair, fallback: fallback.filter(|token| known(token).current).cloned() }
         }
     })
 }

@@ -10,8 +10,7 @@ use crate::{observe, plan, report, schedule};
 /// Brings the ManagedToken `key` up to date.
 pub async fn reconcile(context: &Context, key: Key) -> Outcome {
     let memory = lock(context.memories()).remove(&key).unwrap_or_default();
-    let Some(object) = context.mirrors().tokens.get(&key).filter(|object| object.is_held() || !object.is_deleted())
-    else {
+    let Some((object, is_gone)) = observe::resource(context, &key) else {
         observe::marked(context, &key, &memory.written).iter().for_each(|output| context.outputs().forget(output));
         context.reporter().forget(&key);
         return Ok(None);
@@ -22,21 +21,26 @@ pub async fn reconcile(context: &Context, key: Key) -> Outcome {
     }
     let expires = object.status.as_ref().and_then(|status| Some(status.expires_at.as_ref()?.0.as_millisecond()));
     let mut progress = Progress { memory, changed: None, expires, refresh_at: None };
-    let result = Box::pin(work(context, &object, &mut progress)).await;
-    let outcome = report::report(context, &object, &mut progress, result).await;
+    let result = Box::pin(work(context, &object, is_gone, &mut progress)).await;
+    if is_gone && result.is_ok() {
+        context.mirrors().endings.settled(&key);
+        // That pass forgets it.
+        context.reads().queue().add(key.clone());
+    }
+    let outcome = report::report(context, &object, is_gone, &mut progress, result).await;
     lock(context.memories()).insert(key, progress.memory);
     outcome
 }
 
-async fn work(context: &Context, object: &Managed, progress: &mut Progress) -> Result<(), Problem> {
-    let observed = observe::observe(context, object, &progress.memory.written).await?;
+async fn work(context: &Context, object: &Managed, is_gone: bool, progress: &mut Progress) -> Result<(), Problem> {
+    let observed = observe::observe(context, object, is_gone, &progress.memory.written).await?;
     if let Some(order) = &observed.order {
         progress.expires = observed.placed.as_ref().map(|token| token.life.expires);
         order.iter().for_each(|order| progress.memory.expect(order.inputs));
     }
     let steps = plan::plan(&observed, &progress.memory, schedule::now());
     if plan::needs_confirming(&steps) {
-        observe::confirm(context, object).await?;
+        observe::confirm(context, &observed).await?;
     }
     apply(context, &observed, steps, progress).await
 }

@@ -16,6 +16,7 @@ use crate::context::Context;
 use crate::schedule::{self, timestamp};
 
 const ISSUED: Finding = Finding { holds: true, reason: "Issued", message: "the Secret holds a fresh token" };
+const WAITING: Finding = Finding { holds: false, reason: "Expired", message: "its refresh is waiting for a turn" };
 /// Timers stand still while a machine is suspended, so a long wait is checked against the clock.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
@@ -23,32 +24,39 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 pub async fn report(
     context: &Context,
     object: &Managed,
+    is_gone: bool,
     progress: &mut Progress,
     result: Result<(), Problem>,
 ) -> Outcome {
-    let result = match result {
-        Err(problem) if problem.is_stale() => return Err(problem),
-        Ok(()) if progress.refresh_at.is_none() => return Ok(None),
-        result => publish(context, object, progress, result.as_ref().err()).await.and(result),
-    };
-    let (mut problems, memory) = (Problems::default(), &mut progress.memory);
-    match result {
-        Ok(()) => (memory.passes, memory.calls) = (Backoff::default(), Backoff::default()),
-        Err(problem) => problems.add(memory.passes.fail(problem, schedule::left(progress.expires), Timestamp::now())),
+    if result.is_ok() && progress.refresh_at.is_none() {
+        return Ok(None);
     }
-    problems.wake_in(schedule::left(progress.refresh_at).map(|wait| wait.min(LONGEST_SLEEP)));
-    problems.finish(context.reads().queue(), &Key::of(&object.metadata))
+    let mut problems = Problems::default();
+    problems.extend(result.err());
+    let expires = progress.expires.map(timestamp);
+    let verdict = match problems.is_stale() {
+        true => Verdict::new(None, WAITING, expires),
+        false => Verdict::new(problems.foremost(), ISSUED, expires),
+    };
+    // A pass that is stale has nothing to say, unless the status would else vouch for a token that has lapsed.
+    let has_lapsed = expires.is_some() && verdict.holds_for().is_none();
+    if !is_gone && (!problems.is_stale() || (has_lapsed && object.is_ready())) {
+        problems.extend(publish(context, object, progress, &verdict).await.err());
+    }
+
+    let (mut timed, memory) = (Problems::default(), &mut progress.memory);
+    match problems.foremost().cloned() {
+        None => (memory.passes, memory.calls) = (Backoff::default(), Backoff::default()),
+        Some(problem) => timed.add(memory.passes.fail(problem, schedule::left(progress.expires), Timestamp::now())),
+    }
+    timed.wake_in(schedule::left(progress.refresh_at).map(|wait| wait.min(LONGEST_SLEEP)));
+    timed.wake_in(verdict.holds_for());
+    timed.finish(context.reads().queue(), &Key::of(&object.metadata))
 }
 
-async fn publish(
-    context: &Context,
-    object: &Managed,
-    progress: &Progress,
-    problem: Option<&Problem>,
-) -> Result<(), Problem> {
+async fn publish(context: &Context, object: &Managed, progress: &Progress, verdict: &Verdict) -> Result<(), Problem> {
     let (key, object) = (Key::of(&object.metadata), progress.changed.as_ref().unwrap_or(object));
-    let verdict = Verdict::new(problem, ISSUED, progress.expires.map(timestamp));
-    context.reporter().measure(&key, &verdict);
+    context.reporter().measure(&key, verdict);
 
     let time = |time| Time(status::whole_seconds(timestamp(time)));
     let old = object.status.clone().unwrap_or_default();
@@ -57,10 +65,10 @@ async fn publish(
     new.observed_generation = object.metadata.generation;
     new.secret_name = object.spec.as_ref().map(|spec| spec.output(&key).name);
     new.expires_at = progress.expires.map(time);
-    new.next_refresh_at = progress.refresh_at.filter(|_| problem.is_none()).map(time);
+    new.next_refresh_at = progress.refresh_at.filter(|_| verdict.finding().holds).map(time);
     if new != old {
         context.take_in(status::write(&context.process().client, object, &new).await?);
     }
-    context.reporter().announce(object.object_ref(&()), &verdict, &old.conditions).await;
+    context.reporter().announce(object.object_ref(&()), verdict, &old.conditions).await;
     Ok(())
 }

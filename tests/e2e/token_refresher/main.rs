@@ -2,6 +2,7 @@
 
 mod apps;
 mod bad_input;
+mod deletion;
 mod oauth2;
 mod ownership;
 mod recovery;

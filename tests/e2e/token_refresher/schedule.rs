@@ -41,6 +41,24 @@ fn a_token_is_refreshed_when_due_and_an_outage_leaves_the_last_one_in_place() {
 }
 
 #[test]
+fn a_lapse_is_reported_on_time_while_the_issuer_asks_for_a_longer_wait() {
+    e2e(async |world| {
+        let rig = Rig::start(world).await;
+        rig.github.state().lifetime = 8;
+        rig.apply("runners", runners("github")).await;
+        rig.ready("runners").await;
+        let down = || (StatusCode::SERVICE_UNAVAILABLE, [("retry-after", "3000")]).into_response();
+        rig.github.state().trouble = Some(Box::new(move |_| Some(down())));
+        let token = rig.fails("runners", "IssuerUnavailable", &["the credential expired at"]).await;
+        assert_eq!(world.api.wait_event(&world.namespace, "runners", "Expired").await["type"], "Warning");
+        let expiry = seconds(token.text("/status/expiresAt")) as f64;
+        assert_eq!(rig.gauge("credential_expiry_timestamp_seconds", "runners").await, Some(expiry));
+        assert_eq!(rig.github.calls().iter().filter(|call| call.status == 503).count(), 1);
+        world.ends_unwell();
+    });
+}
+
+#[test]
 fn neither_a_skewed_clock_nor_a_long_margin_causes_a_storm() {
     e2e(async |world| {
         let rig = Rig::start(world).await;

@@ -11,6 +11,12 @@
 - apiGroups: [""]
   resources: [events]
   verbs: [create]
+{{- if not .Values.watchNamespaces }}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [managedtokens.quintet.dev]
+  verbs: [get]
+{{- end }}
 {{- end }}
 
 {{- include "quintet.role" (dict "root" . "rules" (include "token-refresher.rules" .) "namespaces" .Values.watchNamespaces) }}

@@ -17,6 +17,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario::new(NAME, "issue, rename and delete", |trial| Box::pin(issue_rename_and_delete(trial))),
         Scenario::new(NAME, "takeover and release", |trial| Box::pin(takeover_and_release(trial))),
         Scenario::new(NAME, "recreated unseen", |trial| Box::pin(recreated_unseen(trial))),
+        Scenario::new(NAME, "retain and succeed", |trial| Box::pin(retain_and_succeed(trial))),
     ]
 }
 
@@ -91,6 +92,19 @@ async fn takeover_and_release(trial: &Trial) -> Value {
     story.check_issued(1);
     let left = trial.api.get("Secret", &trial.namespace, "pool").await.unwrap_or_default();
     json!({"origin": origin, "theirs": left.value("theirs")})
+}
+
+async fn retain_and_succeed(trial: &Trial) -> Value {
+    let (story, api, ns) = (Story::start(trial).await, &trial.api, &trial.namespace);
+    story.apply("github", json!({})).await;
+    story.served(TOKEN).await;
+    api.patch(KIND, ns, TOKEN, &json!({"metadata": {"annotations": {"quintet.dev/retain": "true"}}})).await;
+    story.delete().await;
+    let kept = api.get("Secret", ns, TOKEN).await.and_then(|secret| story.github.valid(&secret.value("runnertoken")?));
+    story.apply("github", json!({})).await;
+    story.served(TOKEN).await;
+    story.check_issued(2);
+    json!({"a valid token was kept": kept.is_some()})
 }
 
 async fn recreated_unseen(trial: &Trial) -> Value {
