@@ -29,6 +29,7 @@ const KINDS: &[(&str, bool, &[&str])] = &[
     ("apiregistration.k8s.io/v1", false, &["APIService"]),
     ("admissionregistration.k8s.io/v1beta1", false, &["MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"]),
     ("quintet.dev/v1alpha1", true, &["ManagedToken"]),
+    ("quintet.dev/v1alpha1", false, &["TokenIssuer"]),
     ("appstudio.redhat.com/v1beta1", true, &["RemoteSecret"]),
     ("images.banzaicloud.io/v1alpha1", false, &["ImagePullSecret"]),
     ("monitoring.coreos.com/v1", true, &["ServiceMonitor", "PrometheusRule"]),

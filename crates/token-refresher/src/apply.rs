@@ -13,7 +13,7 @@ use crate::observe::Observed;
 use crate::order::Order;
 use crate::output::Token;
 use crate::plan::Step;
-use crate::schedule::{self, Millis};
+use crate::schedule::{self, Millis, TooShort};
 
 /// How far a pass has come.
 pub struct Progress {
@@ -24,6 +24,8 @@ pub struct Progress {
     pub expires: Option<Millis>,
     /// When the token that belongs there is due. `None` if it or its namespace is on the way out.
     pub refresh_at: Option<Millis>,
+    /// Whether the issuer is to be asked again in a moment, with nothing to report until then.
+    pub is_postponed: bool,
 }
 
 /// Carries out `steps`, and notes in `progress` what became of them.
@@ -43,15 +45,13 @@ pub async fn apply(
             }
             Step::Refuse(problem) => return Err(problem),
             Step::Write { order, token, is_repair } => pass.place(order, &token, is_repair).await?,
-            Step::Issue { order, is_repair, fallback, .. } => match pass.issue(order, is_repair).await {
-                Ok(token) => pass.place(order, &token, is_repair).await?,
+            Step::Issue { order, is_repair, fallback, .. } => pass.refresh(order, is_repair, fallback).await?,
+            Step::Revoke(issuer, token) => match issuer.revoke(context.issuers(), &token.value()).await {
+                Err(problem) if problem.is_stale() => return Err(problem),
                 Err(problem) => {
-                    // The rest of the Secret is still kept right, but the issuer's problem is the one to report.
-                    if let Some(token) = fallback {
-                        let _ = pass.write(order, &token).await;
-                    }
-                    return Err(problem);
+                    tracing::warn!(object = %observed.owner.key, "the token was not revoked, and runs out: {problem}")
                 }
+                Ok(()) => {}
             },
             // A namespace that is on its way out took no successor.
             Step::Release(..) if pass.progress.refresh_at.is_none() && observed.ending.is_none() => {}
@@ -69,23 +69,44 @@ struct Pass<'a> {
 }
 
 impl Pass<'_> {
-    async fn issue(&mut self, order: &Order<'_>, is_repair: bool) -> Result<Token, Problem> {
+    async fn refresh(&mut self, order: &Order, is_repair: bool, fallback: Option<Token>) -> Result<(), Problem> {
+        let is_ending = fallback.as_ref().is_some_and(|token| token.life.is_ending(schedule::now()));
+        let problem = match self.issue(order, is_repair, is_ending).await {
+            Ok(Some(token)) => return self.place(order, &token, is_repair).await,
+            Ok(None) => {
+                self.progress.is_postponed = true;
+                return Ok(());
+            }
+            Err(problem) => problem,
+        };
+        // The rest of the Secret is still kept right, but the issuer's problem is the one to report.
+        if let Some(token) = fallback {
+            let _ = self.write(order, &token).await;
+        }
+        Err(problem)
+    }
+
+    /// `None` if the token in place `is_ending`, and the issuer has no other until that is over.
+    async fn issue(&mut self, order: &Order, is_repair: bool, is_ending: bool) -> Result<Option<Token>, Problem> {
         let (object, Progress { memory, expires, .. }) = (&self.observed.owner.key, &mut *self.progress);
         if is_repair {
             self.context.outputs().fights.check("Secret", &order.spec.output(object))?;
         }
         memory.calls.check(Timestamp::now())?;
-        let issued = self.context.issuers().issue(&*order.issuer, &order.credential, &mut memory.learned).await;
         let (value, life) =
-            issued.map_err(|problem| memory.calls.fail(problem, schedule::left(*expires), Timestamp::now()))?;
+            match self.context.issuers().issue(&*order.issuer, &order.credential, &mut memory.learned).await {
+                Ok(issued) => issued,
+                Err(problem) if is_ending && TooShort::of(&problem).is_some() => return Ok(None),
+                Err(problem) => return Err(memory.calls.fail(problem, schedule::left(*expires), Timestamp::now())),
+            };
         tracing::debug!(%object, expires_at = %schedule::timestamp(life.expires), "issued a token");
-        let token = Token::new(value, life, &order.inputs);
+        let token = Token::new(value, life, &order.inputs, self.observed.placed.as_ref());
         memory.unsaved = Some(Box::new(token.clone()));
-        Ok(token)
+        Ok(Some(token))
     }
 
     /// Writes a token that will do until its refresh, which a failure to write it must not delay.
-    async fn place(&mut self, order: &Order<'_>, token: &Token, is_repair: bool) -> Result<(), Problem> {
+    async fn place(&mut self, order: &Order, token: &Token, is_repair: bool) -> Result<(), Problem> {
         self.progress.refresh_at = Some(token.known(&order.inputs, order.refresh_before).refresh_at);
         if !self.write(order, token).await? {
             self.progress.refresh_at = None;
@@ -96,9 +117,9 @@ impl Pass<'_> {
     }
 
     /// Makes the Secret hold `token`. Returns false if its namespace is being deleted.
-    async fn write(&mut self, order: &Order<'_>, token: &Token) -> Result<bool, Problem> {
+    async fn write(&mut self, order: &Order, token: &Token) -> Result<bool, Problem> {
         let (Observed { owner, output, .. }, memory) = (self.observed, &mut self.progress.memory);
-        let wanted = token.wanted(owner, order.spec);
+        let wanted = token.wanted(owner, &order.spec, &order.layout, output.as_ref());
         if !memory.written.contains(&wanted.key.name) {
             memory.written.push(wanted.key.name.clone());
         }

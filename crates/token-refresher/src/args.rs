@@ -7,7 +7,7 @@ use k8s_openapi::jiff::civil::Date;
 
 use crate::issuer::GITHUB_API;
 
-/// Keeps short-lived GitHub and OAuth2 tokens fresh in Secrets, one for each ManagedToken
+/// Keeps short-lived GitHub, OAuth2 and cloud tokens fresh in Secrets, one for each ManagedToken
 #[derive(Parser)]
 #[command(name = "token-refresher", version, args_conflicts_with_subcommands = true)]
 pub struct Args {
@@ -18,9 +18,13 @@ pub struct Args {
     #[arg(long, value_name = "URL", value_delimiter = ',', default_value = GITHUB_API)]
     pub allow_endpoint: Vec<Endpoint>,
 
-    /// The version of GitHub's REST API to ask for
-    #[arg(long, value_name = "DATE", default_value = "2022-11-28", value_parser = api_version)]
-    pub github_api_version: String,
+    /// An audience that oauth2.audience may give to a ServiceAccount's token; repeatable
+    #[arg(long, value_name = "AUDIENCE", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub allow_audience: Vec<String>,
+
+    /// The version of GitHub's REST API to ask for [default: 2026-03-10, and 2022-11-28 of an Enterprise Server]
+    #[arg(long, value_name = "DATE", value_parser = api_version)]
+    pub github_api_version: Option<String>,
 
     #[command(flatten)]
     pub scope: ScopeArgs,
@@ -38,7 +42,7 @@ pub struct Args {
 /// What to do instead of running the controller.
 #[derive(Clone, Copy, Subcommand)]
 pub enum Command {
-    /// Print the ManagedToken CustomResourceDefinition
+    /// Print the CustomResourceDefinitions of ManagedToken and TokenIssuer
     Crd,
 }
 

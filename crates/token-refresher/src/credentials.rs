@@ -21,26 +21,37 @@ const BASE_URL: &[&str] = &["githubAppBaseURL", "githubAppEnterpriseBaseUrl"];
 const INSTALLATION_OWNER: &[&str] = &["githubAppInstallationOwner"];
 
 /// The credentials Secret, if it exists.
+#[derive(Clone, Copy)]
 pub struct Credentials<'a> {
     pub key: &'a Key,
     pub secret: Option<&'a Secret>,
 }
 
 /// Who asks for a token.
+#[derive(Clone, Default)]
 pub struct Credential {
-    /// The Secret that it came from.
-    pub source: Key,
+    /// Where it came from, for messages: "Secret ci/github".
+    pub source: String,
     /// An OAuth2 client's id, or a GitHub App's id or client id. A personal access token has none.
     pub id: String,
     /// A token, a client secret, or a private key as PEM, which is parsed only when it has to sign.
     pub secret: String,
+    pub is_key: bool,
+    /// What the server calls that key.
+    pub key_id: Option<String>,
     /// A GitHub App's installation.
     pub installation: Option<u64>,
+    /// Set if a tenant may not know the rest. It is random, and enters every hash of the rest.
+    pub salt: Option<String>,
+    /// A ServiceAccount and an audience. A token of it becomes the `secret` for each call.
+    pub account: Option<(Key, String)>,
 }
 
-/// The problem with the credentials in the Secret `key`. `cause` follows the Secret's name.
-pub fn invalid(key: &Key, cause: impl std::fmt::Display) -> Problem {
-    Problem::await_edit("CredentialsInvalid", format!("Secret {key} {cause}"))
+impl Credential {
+    /// The problem with it. `cause` follows the name of its source.
+    pub fn invalid(&self, cause: impl std::fmt::Display) -> Problem {
+        Problem::await_edit("CredentialsInvalid", format!("{} {cause}", self.source))
+    }
 }
 
 impl Credentials<'_> {
@@ -53,7 +64,7 @@ impl Credentials<'_> {
             return self.app(api, owner);
         }
         self.word(GIT_TOKEN)?.map(|token| self.of(String::new(), token)).ok_or_else(|| {
-            invalid(self.key, "holds no GitHub credentials; add the key token, or the keys app-id and app-private-key")
+            self.invalid("holds no GitHub credentials; add the key token, or the keys app-id and app-private-key")
         })
     }
 
@@ -63,30 +74,43 @@ impl Credentials<'_> {
         let (_, private_key) = self.first(PRIVATE_KEY)?.ok_or_else(|| self.lacks("private key", PRIVATE_KEY))?;
         let installation = self.first(INSTALLATION_ID)?.map(|(name, number)| {
             let cause = format!("has no number under the key {name}; correct it, or remove it to have it looked up");
-            number.parse().map_err(|_| invalid(self.key, cause))
+            number.parse().map_err(|_| self.invalid(cause))
         });
         // An App that is meant for one server must not be presented to another.
         if let Some((name, url)) = self.first(BASE_URL)?
             && url.parse::<Endpoint>().ok().is_none_or(|url| url.to_string() != api.to_string())
         {
-            return Err(invalid(self.key, format!("names another server under {name}; set apiUrl to the same URL")));
+            return Err(self.invalid(format!("names another server under {name}; set apiUrl to the same URL")));
         }
         if let Some((name, account)) = self.first(INSTALLATION_OWNER)?
             && !account.eq_ignore_ascii_case(owner)
         {
-            return Err(invalid(self.key, format!("names another account under {name}; make it and the spec agree")));
+            return Err(self.invalid(format!("names another account under {name}; make it and the spec agree")));
         }
-        Ok(Credential { installation: installation.transpose()?, ..self.of(id, private_key) })
+        Ok(Credential { is_key: true, installation: installation.transpose()?, ..self.of(id, private_key) })
     }
 
-    /// An OAuth2 client.
+    /// An OAuth2 client with a secret.
     pub fn client(&self) -> Result<Credential, Problem> {
-        let required = |what, name| self.first(&[name])?.ok_or_else(|| self.lacks(what, &[name]));
-        Ok(self.of(required("client id", "client-id")?.1, required("client secret", "client-secret")?.1))
+        Ok(self.of(self.required("client id", "client-id")?, self.required("client secret", "client-secret")?))
+    }
+
+    /// An OAuth2 client with a private key.
+    pub fn signing_client(&self) -> Result<Credential, Problem> {
+        let client = self.of(self.required("client id", "client-id")?, self.required("private key", "private-key")?);
+        Ok(Credential { is_key: true, key_id: self.first(&["key-id"])?.map(|(_, id)| id), ..client })
     }
 
     fn of(&self, id: String, secret: String) -> Credential {
-        Credential { source: self.key.clone(), id, secret, installation: None }
+        Credential { source: format!("Secret {}", self.key), id, secret, ..Credential::default() }
+    }
+
+    fn invalid(&self, cause: impl std::fmt::Display) -> Problem {
+        self.of(String::new(), String::new()).invalid(cause)
+    }
+
+    fn required(&self, what: &str, name: &'static str) -> Result<String, Problem> {
+        Ok(self.first(&[name])?.ok_or_else(|| self.lacks(what, &[name]))?.1)
     }
 
     /// The first of `names` that has a value, and that value.
@@ -103,7 +127,7 @@ impl Credentials<'_> {
             match value {
                 Ok(value) if value.is_empty() => {}
                 Ok(value) => return Ok(Some((name, value))),
-                Err(cause) => return Err(invalid(self.key, format!("has a key {name} that {cause}"))),
+                Err(cause) => return Err(self.invalid(format!("has a key {name} that {cause}"))),
             }
         }
         Ok(None)
@@ -112,16 +136,15 @@ impl Credentials<'_> {
     /// Like [`Self::first`], for a value that has to fit in a header.
     fn word(&self, names: &[&'static str]) -> Result<Option<String>, Problem> {
         match self.first(names)? {
-            Some((name, value)) if !value.bytes().all(|byte| byte.is_ascii_graphic()) => Err(invalid(
-                self.key,
-                format!("has a space, line break or non-ASCII character inside the key {name}; store the bare value"),
-            )),
+            Some((name, value)) if !value.bytes().all(|byte| byte.is_ascii_graphic()) => Err(self.invalid(format!(
+                "has a space, line break or non-ASCII character inside the key {name}; store the bare value"
+            ))),
             found => Ok(found.map(|(_, value)| value)),
         }
     }
 
     fn lacks(&self, what: &str, names: &[&str]) -> Problem {
-        invalid(self.key, format!("holds no {what}; add the key {}", names.join(" or ")))
+        self.invalid(format!("holds no {what}; add the key {}", names.join(" or ")))
     }
 }
 
@@ -140,7 +163,7 @@ pub mod tests {
     fn read<V: AsRef<[u8]>>(data: &[(&str, V)]) -> String {
         let credentials = Credentials { key: &Key::new("ci", "github"), secret: Some(&secret(data)) };
         match credentials.login(&"https://git.example/api/v3".parse().unwrap(), "acme") {
-            Ok(token) if token.id.is_empty() => format!("token {}", token.secret),
+            Ok(token) if !token.is_key => format!("token {}", token.secret),
             Ok(app) => format!("app {} {:?} {}", app.id, app.installation, app.secret),
             Err(problem) => problem.message,
         }

@@ -9,6 +9,7 @@ mod apply;
 mod args;
 mod context;
 mod credentials;
+mod grant;
 mod issuer;
 mod memory;
 mod observe;
@@ -27,9 +28,10 @@ use common::Process;
 use common::http::Http;
 use kube::CustomResourceExt;
 
+use crate::api::token_issuer::TokenIssuer;
 use crate::args::{Args, Command};
 use crate::context::Context;
-use crate::issuer::Issuers;
+use crate::issuer::{Allowed, Issuers};
 
 fn main() -> ExitCode {
     let args: Args = common::args::parse();
@@ -46,17 +48,19 @@ fn main() -> ExitCode {
 }
 
 fn print_crd() -> anyhow::Result<()> {
-    Ok(std::io::stdout().write_all(common::yaml::to_string(&api::ManagedToken::crd())?.as_bytes())?)
+    let [tokens, issuers] = [api::ManagedToken::crd(), TokenIssuer::crd()].map(|crd| common::yaml::to_string(&crd));
+    Ok(write!(std::io::stdout(), "{}---\n{}", tokens?, issuers?)?)
 }
 
 async fn run(process: Process, args: &Args) -> anyhow::Result<()> {
     let http = Http::new(&process, &args.outbound)?;
-    let issuers = Issuers::new(http, args.allow_endpoint.clone(), args.github_api_version.clone());
+    let allowed = Allowed { endpoints: args.allow_endpoint.clone(), audiences: args.allow_audience.clone() };
+    let issuers = Issuers::new(http, process.client.clone(), allowed, args.github_api_version.clone());
     let context = Context::new(process, issuers, args.scope.watch_namespace.clone());
     let term = async || {
         let _term = context.term();
         watches::wake_all(&context, None);
-        std::future::pending().await
+        watches::follow_lenders(&context).await
     };
     let watches = watches::follow(&context);
     let pass = async |key| reconcile::reconcile(&context, key).await;

@@ -4,8 +4,7 @@
 use common::retry::Backoff;
 
 use crate::issuer::Learned;
-use crate::order::Inputs;
-use crate::output::Token;
+use crate::output::{Inputs, Token};
 use crate::schedule::Life;
 
 /// The memory of one ManagedToken.

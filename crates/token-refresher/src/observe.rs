@@ -1,4 +1,5 @@
-//! Reading what one pass over a ManagedToken needs.
+//! Reading what a pass needs. A TokenIssuer and a Namespace are read afresh, so that no late watch can
+//! lend a credential under a grant that has been taken back.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,13 +7,16 @@ use std::sync::Arc;
 use common::ending::Ending;
 use common::secret::{self, Owner};
 use common::{Key, Problem};
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::Api;
 
-use crate::api::{self, KIND, Managed};
+use crate::api::token_issuer::Lender;
+use crate::api::{self, KIND, Managed, Spec};
 use crate::context::{Context, Mirrors};
 use crate::credentials::Credentials;
-use crate::order::Order;
+use crate::grant;
+use crate::issuer::{self, Issuer};
+use crate::order::{Asker, Order};
 use crate::output::Token;
 
 /// What a pass has read.
@@ -21,10 +25,12 @@ pub struct Observed<'a> {
     pub object: &'a Managed,
     /// What becomes of its Secrets, if it is deleted.
     pub ending: Option<Ending>,
+    /// Who could revoke its tokens then.
+    pub revoker: Option<Box<dyn Issuer>>,
     /// Whether the API server has removed it already.
     pub is_gone: bool,
     /// `None` if the ManagedToken is deleted, or its spec cannot be decoded.
-    pub order: Option<Result<Order<'a>, Problem>>,
+    pub order: Option<Result<Order, Problem>>,
     pub output: Option<Secret>,
     /// The token in that Secret.
     pub placed: Option<Token>,
@@ -54,25 +60,100 @@ pub async fn observe<'a>(
     let (owner, mut former) = (Owner::new(KIND, key.clone()), marked(context, &key, written));
     let ending =
         if is_gone || object.is_deleted() { Some(context.mirrors().endings.of(&object.metadata).await?) } else { None };
-    let (mut output, mut order) = (None, None);
+    let (mut output, mut order, mut revoker) = (None, None, None);
     if let Some(spec) = &object.spec {
-        let input = spec.input(&key);
         if ending.is_some() {
             former.insert(spec.output(&key));
-        } else if input == spec.output(&key) {
-            order = Some(Err(api::invalid("credentialsSecret is also the output; set secret.name to another Secret")));
+            revoker = issuer::of(spec).ok();
         } else {
             former.remove(&spec.output(&key));
             output = context.reads().secret(client, &key, &spec.output(&key)).await?;
-            let secret = context.reads().secret(client, &key, &input).await?;
-            let credentials = Credentials { key: &input, secret: secret.as_ref() };
-            order = Some(Order::new(spec, object.refresh_request(), context.issuers().allowed(), &credentials));
+            order = Some(read_order(context, &key, spec, object.refresh_request()).await);
         }
         // An earlier output may have come to hold the credentials.
-        former.remove(&input);
+        former.retain(|secret| Some(secret) != spec.input(&key).as_ref());
     }
     let placed = output.as_ref().and_then(|secret| Token::find(secret, &owner));
-    Ok(Observed { owner, object, ending, is_gone, order, output, placed, former: read_all(client, former).await? })
+    Ok(Observed {
+        owner,
+        object,
+        ending,
+        revoker,
+        is_gone,
+        order,
+        output,
+        placed,
+        former: read_all(client, former).await?,
+    })
+}
+
+async fn read_order(
+    context: &Context,
+    key: &Key,
+    spec: &Spec,
+    refresh_request: Option<&str>,
+) -> Result<Order, Problem> {
+    let order = |spec, asker: Asker| Order::new(spec, refresh_request, context.issuers().allowed(), asker);
+    let (spec, lender, input) = match (spec.input(key), &spec.issuer, &spec.service_account_name) {
+        (Some(input), None, None) => (spec.clone(), None, input),
+        (None, Some(name), None) => {
+            let (spec, input) = borrow(context, key, spec, name).await?;
+            (spec, Some(name), input)
+        }
+        (None, None, Some(name)) => return order(spec.clone(), Asker::Account(Key::new(&key.namespace, name))),
+        _ => {
+            return Err(api::invalid(
+                "credentialsSecret, issuer and serviceAccountName exclude each other; set exactly one",
+            ));
+        }
+    };
+    if input == spec.output(key) {
+        return Err(api::invalid("credentialsSecret is also the output; set secret.name to another Secret"));
+    }
+    let secret = context.reads().secret(&context.process().client, key, &input).await?;
+    let credentials = Credentials { key: &input, secret: secret.as_ref() };
+    match lender {
+        Some(name) => order(spec, Asker::Lent(name, credentials)),
+        None => order(spec, Asker::Own(credentials)),
+    }
+}
+
+/// What the TokenIssuer `name` makes of the request `spec`, and where its credentials are.
+async fn borrow(context: &Context, key: &Key, spec: &Spec, name: &str) -> Result<(Spec, Key), Problem> {
+    if !context.namespaces().is_empty() {
+        return Err(grant::refusal("a controller with watchNamespaces reads no TokenIssuer; use credentialsSecret"));
+    }
+    let lender = lender(context, name).await?.ok_or_else(|| {
+        grant::refusal(format!("TokenIssuer {name} does not exist; correct spec.issuer, or have an admin create it"))
+    })?;
+    let lender = lender.spec()?;
+    context.reads().depend::<Namespace>(key, &Key::new("", &key.namespace));
+    let namespace = Api::<Namespace>::all(context.process().client.clone()).get_metadata(&key.namespace).await;
+    let namespace =
+        namespace.map_err(|error| Problem::kube(format_args!("read Namespace {}", key.namespace), &error))?;
+    context.reads().saw::<Namespace>(key, &namespace.metadata);
+    let spec = grant::admit(&lender.grants, &namespace.metadata.labels.unwrap_or_default(), spec).map_err(|cause| {
+        grant::refusal(format!("TokenIssuer {name} does not grant {cause}; ask for less, or have an admin grant it"))
+    })?;
+    Ok((spec, lenders_secret(context, &lender.credentials_secret)))
+}
+
+/// The TokenIssuer `name`.
+pub async fn lender(context: &Context, name: &str) -> Result<Option<Lender>, Problem> {
+    let name = common::key::name(name).map_err(|cause| api::invalid(format!("issuer: {cause}")))?;
+    let lender = Api::<Lender>::all(context.process().client.clone()).get_opt(&name).await;
+    lender.map_err(|error| Problem::kube(format_args!("read TokenIssuer {name}"), &error))
+}
+
+fn lenders_secret(context: &Context, name: &str) -> Key {
+    Key::new(&*context.process().namespace, name)
+}
+
+/// Where the credentials of a TokenIssuer are, and that Secret.
+pub async fn lenders_credentials(context: &Context, lender: &Lender) -> Result<(Key, Option<Secret>), Problem> {
+    let input = lenders_secret(context, &lender.spec()?.credentials_secret);
+    let secret = context.reads().secret(&context.process().client, &Key::of(&lender.metadata), &input).await?;
+    Ok((input, secret))
 }
 
 /// The Secrets that may bear the mark of the ManagedToken `key`.

@@ -5,43 +5,82 @@
 
 use std::time::Duration;
 
-use common::Problem;
-use common::endpoint::{self, Endpoint};
+use common::{Key, Problem, endpoint, text};
 use serde_json::{Value, json};
 
 use crate::api::{self, Spec};
 use crate::credentials::{Credential, Credentials};
-use crate::issuer::{self, Issuer};
+use crate::issuer::{self, Allowed, Issuer};
+use crate::output::{Inputs, Layout};
 
-/// A hash of the spec, the credential and the value of the refresh annotation: of all that a token was
-/// issued for. It is a stored format. It covers credentials, so it is published only keyed.
-pub type Inputs = [u8; 32];
+/// On whose authority a token is asked for.
+pub enum Asker<'a> {
+    /// The namespace's own credentials.
+    Own(Credentials<'a>),
+    /// Those of the TokenIssuer of this name, which the namespace must learn nothing of.
+    Lent(&'a str, Credentials<'a>),
+    /// One of its ServiceAccounts.
+    Account(Key),
+}
 
-/// What to ask which issuer for, and as whom.
-pub struct Order<'a> {
-    pub spec: &'a Spec,
-    pub issuer: Box<dyn Issuer + 'a>,
+/// What to ask which issuer for, as whom, and how to write it down.
+pub struct Order {
+    pub spec: Spec,
+    pub issuer: Box<dyn Issuer>,
     pub credential: Credential,
+    pub layout: Layout,
     pub refresh_before: Option<Duration>,
     pub inputs: Inputs,
 }
 
-impl<'a> Order<'a> {
-    /// Checks the spec, then its URL against `allowed`, then the credentials.
-    pub fn new(
-        spec: &'a Spec,
-        refresh_request: Option<&str>,
-        allowed: &[Endpoint],
-        credentials: &Credentials,
-    ) -> Result<Self, Problem> {
+impl Order {
+    /// Checks the spec, then its URLs and audience against `allowed`, then the credentials.
+    pub fn new(spec: Spec, refresh_request: Option<&str>, allowed: &Allowed, asker: Asker) -> Result<Self, Problem> {
         let refresh_before = api::duration("refreshBefore", spec.refresh_before.as_deref())?;
-        let issuer = issuer::of(spec)?;
-        endpoint::check(allowed, &issuer.url())?;
-        let credential = issuer.credential(credentials)?;
-        let Credential { id, secret, installation, .. } = &credential;
-        let inputs = issuer::hash(&json!([canonical(json!(spec)), refresh_request, id, secret, installation]));
-        Ok(Self { spec, issuer, credential, refresh_before, inputs })
+        let issuer = issuer::of(&spec)?;
+        let layout = Layout::new(&spec, issuer.login())?;
+        issuer.urls().iter().try_for_each(|url| endpoint::check(&allowed.endpoints, url))?;
+        let credential = match asker {
+            Asker::Own(credentials) => issuer.credential(&credentials)?,
+            Asker::Lent(lender, credentials) => lent(&*issuer, lender, &credentials)?,
+            Asker::Account(key) => keyless(&*issuer, &spec, allowed, key)?,
+        };
+        let Credential { id, secret, installation, key_id, salt, .. } = &credential;
+        let detail = key_id.as_ref().map_or(json!(installation), |id| json!(id));
+        let mut all = vec![canonical(json!(spec)), json!(refresh_request), json!(id), json!(secret), detail];
+        all.extend(salt.as_deref().map(Value::from));
+        Ok(Self { inputs: issuer::hash(&all.into()), spec, issuer, credential, layout, refresh_before })
     }
+}
+
+fn lent(issuer: &dyn Issuer, lender: &str, credentials: &Credentials) -> Result<Credential, Problem> {
+    let credential = issuer.credential(credentials);
+    let credential = credential.map_err(|it| Problem { message: format!("TokenIssuer {lender}: {it}"), ..it })?;
+    Ok(Credential {
+        source: format!("{} of TokenIssuer {lender}", credential.source),
+        // The tenant holds the key of the fingerprint, and cannot read this Secret's UID.
+        salt: credentials.secret.and_then(|secret| secret.metadata.uid.clone()),
+        // A fixed installation would take the place of the owner that was granted.
+        installation: None,
+        ..credential
+    })
+}
+
+fn keyless(issuer: &dyn Issuer, spec: &Spec, allowed: &Allowed, key: Key) -> Result<Credential, Problem> {
+    key.check()?;
+    let audience = issuer.audience()?;
+    // Who may choose both audience and URL can collect tokens for the cluster itself, or for any cloud.
+    let is_chosen = spec.oauth2.as_ref().is_some_and(|oauth2| oauth2.token_url.trim() != audience);
+    if is_chosen && !allowed.audiences.contains(&audience) {
+        let message = format!(
+            "{} is not an allowed audience; remove oauth2.audience, or have an admin add it to --allow-audience \
+             (chart value allowAudiences)",
+            text::quoted(&audience)
+        );
+        return Err(Problem::await_edit("AudienceNotAllowed", message));
+    }
+    let (source, id) = (format!("ServiceAccount {key}"), key.to_string());
+    Ok(Credential { source, id, account: Some((key, audience)), ..Credential::default() })
 }
 
 /// Without absent fields, and with the keys in an order that no feature of serde_json changes.
@@ -53,8 +92,6 @@ fn canonical(value: Value) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use common::{Key, text};
-
     use super::*;
     use crate::credentials::tests::secret;
     use crate::issuer::GITHUB_API;
@@ -67,8 +104,13 @@ mod tests {
         let spec: Spec = serde_json::from_value(spec).unwrap();
         let secret = secret(&[("token", token), ("app-id", "1"), ("app-private-key", "k")]);
         let credentials = Credentials { key: &Key::new("ci", "c"), secret: Some(&secret) };
-        let order = Order::new(&spec, request, &ALLOWED.map(|url| url.parse().unwrap()), &credentials)?;
-        Ok((order.issuer.url().into(), order.inputs, issuer::account(&*order.issuer, &order.credential)))
+        let order = Order::new(spec, request, &allowed(), Asker::Own(credentials))?;
+        let urls = order.issuer.urls();
+        Ok((urls[0].to_string(), order.inputs, issuer::account(&urls, &order.credential, "")))
+    }
+
+    fn allowed() -> Allowed {
+        Allowed { endpoints: ALLOWED.map(|url| url.parse().unwrap()).into(), audiences: vec!["listed".to_owned()] }
     }
 
     fn runner_url(runner: Value) -> Result<String, Problem> {
@@ -157,6 +199,57 @@ mod tests {
         {
             assert_ne!(other.0, inputs);
             assert_eq!(other.1 == account, shares_account);
+        }
+    }
+
+    #[test]
+    fn a_lent_credential_gives_hashes_that_no_tenant_can_compute_and_no_fixed_installation() {
+        let hashes = |key: &str, uid: Option<&str>| {
+            let mut secret = secret(&[("app-id", "1"), ("app-private-key", key), ("app-installation-id", "7")]);
+            secret.metadata.uid = uid.map(str::to_owned);
+            let asker = Asker::Lent("github", Credentials { key: &Key::new("system", "c"), secret: Some(&secret) });
+            let spec = serde_json::from_value(json!({"issuer": "github", "githubApp": {"owner": "a"}})).unwrap();
+            let order = Order::new(spec, None, &allowed(), asker).unwrap();
+            assert_eq!(order.credential.installation, None);
+            [order.inputs, issuer::account(&order.issuer.urls(), &order.credential, "")]
+        };
+        let real = hashes("k", Some("uid"));
+        assert_eq!(hashes("k", Some("uid")), real);
+        for other in [hashes("k", None), hashes("k", Some("guess")), hashes("rotated", Some("uid"))] {
+            assert!(other[0] != real[0] && other[1] != real[1]);
+        }
+    }
+
+    #[test]
+    fn a_service_accounts_token_gets_the_issuers_audience_and_goes_only_to_allowed_urls() {
+        let audience = |spec: &Value| {
+            let asker = Asker::Account(Key::new("ci", "puller"));
+            let order = Order::new(serde_json::from_value(spec.clone()).unwrap(), None, &allowed(), asker);
+            order.map_or_else(|problem| problem.reason.to_owned(), |order| order.credential.account.unwrap().1)
+        };
+        let (url, provider) = (ALLOWED[1], "projects/1/locations/global/workloadIdentityPools/p/providers/k");
+        let exchange = |audience| json!({"oauth2": {"tokenUrl": url, "grant": "TokenExchange", "audience": audience}});
+        let google = |provider, account| json!({"google": {"workloadIdentityProvider": provider, "stsUrl": url, "serviceAccount": account}});
+        let azure = |field: &str, value: &str| json!({"azure": {"tenantId": "t", "clientId": "c", "authority": url, field: value}});
+        for (spec, expected) in [
+            (exchange(None), url),
+            (exchange(Some("listed")), "listed"),
+            (exchange(Some("https://kubernetes.default.svc")), "AudienceNotAllowed"),
+            (exchange(Some("")), "AudienceNotAllowed"),
+            (json!({"oauth2": {"tokenUrl": url}}), "InvalidSpec"),
+            (json!({"oauth2": {"tokenUrl": url, "clientAuth": "ServiceAccount"}}), "InvalidSpec"),
+            (json!({"githubApp": {"owner": "a"}}), "InvalidSpec"),
+            (google(provider, None), &format!("https://iam.googleapis.com/{provider}")),
+            (google(provider, Some("a@p.example")), "EndpointNotAllowed"),
+            (google("../../other", None), "InvalidSpec"),
+            (json!({"google": {"workloadIdentityProvider": provider}}), "EndpointNotAllowed"),
+            (azure("scope", "api://x/.default"), "api://AzureADTokenExchange"),
+            (azure("registry", "acme.azurecr.io"), "EndpointNotAllowed"),
+            (azure("registry", "git.example/api/v3"), "InvalidSpec"),
+            (json!({"quay": {"url": url, "robot": "a+b"}}), url),
+            (json!({"quay": {"url": "https://quay.io", "robot": "a+b"}}), "EndpointNotAllowed"),
+        ] {
+            assert_eq!(audience(&spec), expected, "{spec}");
         }
     }
 }

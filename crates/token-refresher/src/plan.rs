@@ -10,11 +10,16 @@ use common::ending::Ending;
 use common::{Key, Problem, secret};
 use k8s_openapi::api::core::v1::Secret;
 
+use crate::api::token_issuer::TokenIssuerSpec;
+use crate::credentials::Credentials;
+use crate::issuer::jwt::Signer;
+use crate::issuer::{Allowed, Issuer};
 use crate::memory::Memory;
 use crate::observe::Observed;
-use crate::order::Order;
+use crate::order::{Asker, Order};
 use crate::output::Token;
 use crate::schedule::{Cause, Choice, Millis, choose};
+use crate::{api, grant};
 
 pub enum Step<'a> {
     /// Add the finalizer.
@@ -22,9 +27,11 @@ pub enum Step<'a> {
     /// End with a problem.
     Refuse(Problem),
     /// Make the Secret hold a token that is at hand.
-    Write { order: &'a Order<'a>, token: Token, is_repair: bool },
+    Write { order: &'a Order, token: Token, is_repair: bool },
     /// The same with a new token, or failing that with the `fallback`.
-    Issue { order: &'a Order<'a>, cause: Cause, is_repair: bool, fallback: Option<Token> },
+    Issue { order: &'a Order, cause: Cause, is_repair: bool, fallback: Option<Token> },
+    /// End the life of a token, as a best effort.
+    Revoke(&'a dyn Issuer, Token),
     /// End the hold on a Secret, if it bears the owner's mark.
     Release(&'a Key, Option<&'a Secret>, Ending),
     /// Remove the finalizer.
@@ -38,6 +45,7 @@ impl fmt::Display for Step<'_> {
             Self::Refuse(problem) => write!(f, "report {}", problem.reason),
             Self::Write { .. } => f.write_str("keep the token"),
             Self::Issue { cause, .. } => write!(f, "issue a token ({cause:?})"),
+            Self::Revoke(..) => f.write_str("revoke the token"),
             Self::Release(key, _, ending) => write!(f, "release Secret {key} ({ending:?})"),
             Self::LetGo => f.write_str("remove the finalizer"),
         }
@@ -49,7 +57,11 @@ pub fn plan<'a>(observed: &'a Observed<'a>, memory: &Memory, now: Millis) -> Vec
     let ending = observed.ending.unwrap_or(Ending::CleanUp);
     let releases = observed.former.iter().map(|(key, secret)| Step::Release(key, secret.as_ref(), ending));
     if observed.ending.is_some() {
-        return releases.chain((!observed.is_gone).then_some(Step::LetGo)).collect();
+        let tokens = observed.former.iter().filter_map(|(_, secret)| Token::find(secret.as_ref()?, &observed.owner));
+        let tokens = tokens.chain(memory.unsaved.as_deref().cloned());
+        let doomed = tokens.filter(|token| ending == Ending::CleanUp && token.life.expires > now);
+        let revocations = doomed.filter_map(|token| Some(Step::Revoke(observed.revoker.as_deref()?, token)));
+        return revocations.chain(releases).chain((!observed.is_gone).then_some(Step::LetGo)).collect();
     }
     let Some(order) = &observed.order else {
         let message = "the spec cannot be decoded; correct it, and install the CRD of the controller's version";
@@ -64,12 +76,7 @@ pub fn plan<'a>(observed: &'a Observed<'a>, memory: &Memory, now: Millis) -> Vec
     }
 }
 
-fn provide<'a>(
-    observed: &'a Observed,
-    order: &'a Order<'a>,
-    memory: &Memory,
-    now: Millis,
-) -> Result<Step<'a>, Problem> {
+fn provide<'a>(observed: &'a Observed, order: &'a Order, memory: &Memory, now: Millis) -> Result<Step<'a>, Problem> {
     let known = |token: &Token| token.known(&order.inputs, order.refresh_before);
     let (placed, unsaved) = (observed.placed.as_ref(), memory.unsaved.as_deref());
     let is_repair = memory.placed.is_some_and(|life| placed.is_none_or(|token| token.life != life));
@@ -77,11 +84,25 @@ fn provide<'a>(
         Choice::Keep(token) => Step::Write { order, token: token.clone(), is_repair: false },
         Choice::Save(token) => Step::Write { order, token: token.clone(), is_repair },
         Choice::Issue(cause) => {
-            secret::plan(&Token::placeholder().wanted(&observed.owner, order.spec), observed.output.as_ref())?;
+            let output = observed.output.as_ref();
+            secret::plan(&Token::placeholder().wanted(&observed.owner, &order.spec, &order.layout, output), output)?;
             // A token that is due itself is still better than none, or than an older one.
             let fallback = unsaved.filter(|token| token.life.expires > now).or(placed.filter(|_| !is_repair));
             Step::Issue { order, cause, is_repair, fallback: fallback.filter(|token| known(token).current).cloned() }
         }
+    })
+}
+
+/// Whether each grant of a TokenIssuer could be served, as far as that shows without a call.
+pub fn check_lender(spec: &TokenIssuerSpec, credentials: &Credentials, allowed: &Allowed) -> Result<(), Problem> {
+    spec.grants.iter().enumerate().try_for_each(|(number, grant)| {
+        let check = || {
+            grant::selector(grant)
+                .ok_or_else(|| api::invalid("namespaceSelector is unusable; correct its operators and values"))?;
+            let order = Order::new(grant::widest(grant), None, allowed, Asker::Own(*credentials))?;
+            if order.credential.is_key { Signer::of(&order.credential).map(drop) } else { Ok(()) }
+        };
+        check().map_err(|problem| Problem { message: format!("in grants[{number}]: {problem}"), ..problem })
     })
 }
 

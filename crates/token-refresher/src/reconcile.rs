@@ -1,14 +1,39 @@
-//! One pass over one ManagedToken: observe, plan, apply, report.
+//! One pass over one ManagedToken or TokenIssuer: observe, plan, apply, report.
 
-use common::{Key, Outcome, Problem, lock};
+use common::{Fault, Key, Outcome, Problem, lock};
 
 use crate::api::Managed;
 use crate::apply::{Progress, apply};
 use crate::context::Context;
+use crate::credentials::Credentials;
 use crate::{observe, plan, report, schedule};
 
-/// Brings the ManagedToken `key` up to date.
+/// Brings the resource `key` up to date. One without a namespace is a TokenIssuer.
 pub async fn reconcile(context: &Context, key: Key) -> Outcome {
+    if key.namespace.is_empty() { Box::pin(lender(context, key)).await } else { token(context, key).await }
+}
+
+async fn lender(context: &Context, key: Key) -> Outcome {
+    let lender = match observe::lender(context, &key.name).await {
+        // The tokens that name it report this, and its watch starts once the right is there.
+        Err(problem) if Fault::of(&problem) == Some(Fault::Forbidden) => None,
+        lender => lender?,
+    };
+    let Some(lender) = lender else {
+        context.reporter().forget(&key);
+        return Ok(None);
+    };
+    let result = observe::lenders_credentials(context, &lender).await.and_then(|(key, secret)| {
+        plan::check_lender(
+            lender.spec()?,
+            &Credentials { key: &key, secret: secret.as_ref() },
+            context.issuers().allowed(),
+        )
+    });
+    report::lender(context, &lender, result).await
+}
+
+async fn token(context: &Context, key: Key) -> Outcome {
     let memory = lock(context.memories()).remove(&key).unwrap_or_default();
     let Some((object, is_gone)) = observe::resource(context, &key) else {
         observe::marked(context, &key, &memory.written).iter().for_each(|output| context.outputs().forget(output));
@@ -20,7 +45,7 @@ pub async fn reconcile(context: &Context, key: Key) -> Outcome {
         return Ok(None);
     }
     let expires = object.status.as_ref().and_then(|status| Some(status.expires_at.as_ref()?.0.as_millisecond()));
-    let mut progress = Progress { memory, changed: None, expires, refresh_at: None };
+    let mut progress = Progress { memory, changed: None, expires, refresh_at: None, is_postponed: false };
     let result = Box::pin(work(context, &object, is_gone, &mut progress)).await;
     if is_gone && result.is_ok() {
         context.mirrors().endings.settled(&key);

@@ -11,12 +11,16 @@ use k8s_openapi::jiff::Timestamp;
 use kube::Resource;
 
 use crate::api::Managed;
+use crate::api::token_issuer::Lender;
 use crate::apply::Progress;
 use crate::context::Context;
+use crate::grant::Refused;
 use crate::schedule::{self, timestamp};
 
 const ISSUED: Finding = Finding { holds: true, reason: "Issued", message: "the Secret holds a fresh token" };
 const WAITING: Finding = Finding { holds: false, reason: "Expired", message: "its refresh is waiting for a turn" };
+const USABLE: Finding = Finding { holds: true, reason: "Usable", message: "the credentials fit every grant" };
+const MOMENT: Duration = Duration::from_secs(1);
 /// Timers stand still while a machine is suspended, so a long wait is checked against the clock.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
@@ -29,7 +33,7 @@ pub async fn report(
     result: Result<(), Problem>,
 ) -> Outcome {
     if result.is_ok() && progress.refresh_at.is_none() {
-        return Ok(None);
+        return Ok(progress.is_postponed.then_some(MOMENT));
     }
     let mut problems = Problems::default();
     problems.extend(result.err());
@@ -40,7 +44,8 @@ pub async fn report(
     };
     // A pass that is stale has nothing to say, unless the status would else vouch for a token that has lapsed.
     let has_lapsed = expires.is_some() && verdict.holds_for().is_none();
-    if !is_gone && (!problems.is_stale() || (has_lapsed && object.is_ready())) {
+    if !is_gone && (!problems.is_stale() || (has_lapsed && object.ready().is_some_and(|ready| ready.status == "True")))
+    {
         problems.extend(publish(context, object, progress, &verdict).await.err());
     }
 
@@ -68,7 +73,37 @@ async fn publish(context: &Context, object: &Managed, progress: &Progress, verdi
     new.next_refresh_at = progress.refresh_at.filter(|_| verdict.finding().holds).map(time);
     if new != old {
         context.take_in(status::write(&context.process().client, object, &new).await?);
+        recount(context, object);
     }
     context.reporter().announce(object.object_ref(&()), verdict, &old.conditions).await;
     Ok(())
+}
+
+/// Has the TokenIssuer that `token` names count its tokens again. Many such calls make one pass.
+pub fn recount(context: &Context, token: &Managed) {
+    if let Some(name) = token.issuer().filter(|_| context.namespaces().is_empty()) {
+        context.reads().queue().add_after(Key::new("", name), MOMENT);
+    }
+}
+
+/// Ends the pass over a TokenIssuer.
+pub async fn lender(context: &Context, lender: &Lender, result: Result<(), Problem>) -> Outcome {
+    let (key, mut problems) = (Key::of(&lender.metadata), Problems::default());
+    problems.note(result)?;
+    let verdict = Verdict::new(problems.foremost(), USABLE, None);
+    context.reporter().measure(&key, &verdict);
+
+    let refusals = context.mirrors().tokens.select(None, |_, token| {
+        let ready = token.ready().filter(|_| token.issuer() == Some(&key.name))?;
+        Some(ready.reason == Refused::NotGranted.word())
+    });
+    let old = lender.status.clone().unwrap_or_default();
+    let mut new = old.clone();
+    status::set_condition(&mut new.conditions, READY, verdict.finding(), lender.metadata.generation);
+    new.observed_generation = lender.metadata.generation;
+    [new.tokens, new.refused] = [false, true].map(|kind| refusals.iter().filter(|it| **it == kind).count() as i64);
+    if new == old || problems.note(status::write(&context.process().client, lender, &new).await)?.is_some() {
+        context.reporter().announce(lender.object_ref(&()), &verdict, &old.conditions).await;
+    }
+    problems.finish(context.reads().queue(), &key)
 }

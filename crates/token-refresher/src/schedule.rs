@@ -24,6 +24,13 @@ const MAX_LIFE: Millis = 366 * 24 * 3600 * SECOND;
 const JITTER: f64 = 0.05;
 /// `Date` has whole seconds and some servers cache it, so a smaller difference says nothing.
 const SAME_CLOCK: Millis = 2 * SECOND;
+/// How long around its expiry an issuer may go on repeating a token, by rounding or by its clock.
+const ENDING: Millis = 10 * SECOND;
+
+common::reasons! {
+    /// The reason that refuses a token for its life.
+    pub enum TooShort { TokenExpired }
+}
 
 /// The present.
 pub fn now() -> Millis {
@@ -93,9 +100,24 @@ impl Life {
         if expires - call.received < MIN_LIFE {
             let message = "the issuer sent a token that has expired or has under 3 s left; \
                            check the token lifetime that it is set to, and any cache in front of it";
-            return Err(Problem::retry("TokenExpired", message));
+            return Err(Problem::retry(TooShort::TokenExpired.word(), message));
         }
         Ok(Self { issued: call.received, expires })
+    }
+
+    /// Whether it ends later than `other` by more than two readings of one expiry can differ.
+    pub fn outlasts(self, other: Self) -> bool {
+        self.expires > other.expires + MIN_LIFE
+    }
+
+    /// When to ask an issuer that repeats a token until it ends.
+    pub fn last_call(self) -> Millis {
+        (self.expires - 2 * SECOND).max(self.issued + SECOND)
+    }
+
+    /// Whether such an issuer may be sending the last moments of this token.
+    pub fn is_ending(self, now: Millis) -> bool {
+        (self.expires - now).abs() < ENDING
     }
 
     /// When to refresh. `chance`, from 0 to 1, has to be the same whenever one token is asked about.

@@ -1,18 +1,28 @@
-//! The two watches per scope, and which ManagedToken each change wakes.
+//! The watches, and whom each change wakes.
 //!
 //! Secrets are watched as metadata, and all that is kept of them is who owns which output.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
+use common::mirror::Mirror;
 use common::secret::Mark;
 use common::watch::{Change, Watch};
 use common::{Key, retry};
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use k8s_openapi::api::core::v1::{Namespace, Secret};
 use k8s_openapi::jiff::Timestamp;
+use kube::api::PostParams;
 use kube::core::PartialObjectMeta;
+use kube::{Api, Resource};
 
+use crate::api::token_issuer::TokenIssuer;
 use crate::api::{KIND, Managed};
 use crate::context::{Context, Mirrors};
+use crate::report;
+
+/// How often to look whether TokenIssuers have become available.
+const PROBE: Duration = Duration::from_secs(30);
 
 /// Follows the namespaces that are served, for ever.
 pub async fn follow(context: &Context) -> Infallible {
@@ -44,9 +54,12 @@ fn token_changed(context: &Context, change: Change<'_, Managed>) {
     let Mirrors { tokens, endings, .. } = context.mirrors();
     endings.hear(&change);
     let keep = |token: Managed| Some(token.trimmed());
-    tokens.take_in(change, keep, |update| match update.new {
-        Some(token) if update.listed => wake_with_many(context, update.key, token),
-        _ => context.reads().queue().add(update.key.clone()),
+    tokens.take_in(change, keep, |update| {
+        update.old.into_iter().chain(update.new).for_each(|token| report::recount(context, token));
+        match update.new {
+            Some(token) if update.listed => wake_with_many(context, update.key, token),
+            _ => context.reads().queue().add(update.key.clone()),
+        }
     });
 }
 
@@ -64,4 +77,60 @@ fn secret_changed(context: &Context, change: Change<'_, PartialObjectMeta<Secret
         (owner.kind == KIND && Some(owner.key.namespace) == secret.metadata.namespace).then_some(owner.key.name)
     };
     marked.take_in(change, owner, |_| {});
+}
+
+/// Follows TokenIssuers once their CRD and the right to list them are there, and Namespaces while one
+/// exists. Neither is needed for readiness, and both run only during a term.
+pub async fn follow_lenders(context: &Context) -> Infallible {
+    let (process, queue) = (context.process(), context.reads().queue());
+    if !context.namespaces().is_empty() {
+        return std::future::pending().await;
+    }
+    let mut tries = 0;
+    while may_list_lenders(&process.client).await.ok() != Some(true) {
+        tries += 1;
+        tokio::time::sleep(retry::backoff(tries).min(PROBE)).await;
+    }
+    let (mirror, (exists, mut news)) = (Mirror::default(), tokio::sync::watch::channel(false));
+    let revision = |lender: PartialObjectMeta<TokenIssuer>| Some((lender.metadata.uid, lender.metadata.generation));
+    let lenders = mirror.follow(Watch::new(process, &[]).optional(), revision, |update| {
+        exists.send_replace(mirror.count() > 0);
+        queue.add(update.key.clone());
+        if update.listed || update.old != update.new {
+            let names_it = |key: &Key, token: &std::sync::Arc<Managed>| {
+                (token.issuer() == Some(&update.key.name)).then(|| key.clone())
+            };
+            context.mirrors().tokens.select(None, names_it).into_iter().for_each(|key| queue.add_bulk(key));
+        }
+    });
+    let namespaces = async {
+        loop {
+            // The sender outlives this future, so neither wait can fail.
+            let _ = news.wait_for(|exists| *exists).await;
+            let watch = Watch::<PartialObjectMeta<Namespace>>::new(process, &[]).optional();
+            tokio::select! {
+                never = watch.run(|change| context.reads().hear(&change)) => return never,
+                _ = news.wait_for(|exists| !exists) => {}
+            }
+        }
+    };
+    tokio::select! {
+        never = lenders => never,
+        never = namespaces => never,
+    }
+}
+
+/// Asks in ways that every account may, so that an install without the CRD or the role sees no 403.
+async fn may_list_lenders(client: &kube::Client) -> kube::Result<bool> {
+    let (group, resource) = (TokenIssuer::group(&()).into_owned(), TokenIssuer::plural(&()).into_owned());
+    let served = client.list_api_group_resources(&TokenIssuer::api_version(&())).await?;
+    if !served.resources.iter().any(|served| served.name == resource) {
+        return Ok(false);
+    }
+    let [group, resource, verb] = [group, resource, "list".to_owned()].map(Some);
+    let resource_attributes = Some(ResourceAttributes { group, resource, verb, ..Default::default() });
+    let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
+    let review = SelfSubjectAccessReview { spec, ..Default::default() };
+    let review = Api::all(client.clone()).create(&PostParams::default(), &review).await?;
+    Ok(review.status.is_some_and(|status| status.allowed))
 }

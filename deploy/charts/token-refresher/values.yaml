@@ -1,10 +1,13 @@
-# Work in these namespaces only, with Roles and no ClusterRole. Empty means all.
+# Work in these namespaces only, with Roles and no ClusterRole, and so without TokenIssuers. Empty means all.
 watchNamespaces: []
 
 # The only places that a ManagedToken's URL may point to. Empty means https://api.github.com alone.
 allowEndpoints: []
 
-# The version of GitHub's REST API to ask for. Empty means 2022-11-28.
+# The audiences that oauth2.audience may give to a ServiceAccount's token. Never list the API server's own.
+allowAudiences: []
+
+# The version of GitHub's REST API to ask for. Empty means 2026-03-10, and 2022-11-28 of an Enterprise Server.
 githubApiVersion: ""
 
 # A ConfigMap with extra root certificates for outbound calls.
@@ -16,7 +19,7 @@ caBundle:
 leaseDuration: 15s
 
 crds:
-  # The CRD upgrades with the chart and is kept on uninstall.
+  # The CRDs upgrade with the chart and are kept on uninstall.
   install: true
 
 # The rest is the same in every chart: `cargo xtask generate` writes it.

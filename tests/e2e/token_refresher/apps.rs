@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use axum::response::IntoResponse;
+use http::StatusCode;
 use quintet_tests::doubles::github::openapi::Description;
 use quintet_tests::doubles::github::{self, APP_ID, CLIENT_ID, Call, GitHub, INSTALLATION_ID};
 use quintet_tests::{Object, Value, e2e, json};
 
-use crate::{Rig, runners, with};
+use crate::{KIND, Rig, runners, with};
 
 fn installation(spec: Value) -> Value {
     json!({"credentialsSecret": "github-app", "githubApp": spec})
@@ -104,6 +106,15 @@ fn an_app_copes_with_skew_replication_renames_and_reinstalls_as_github_describes
             assert_eq!(statuses(&rig.github, &mut seen), expected);
         }
 
+        // Deleting a ManagedToken revokes its App token, unless that is retained.
+        let (revoked, retained) = (rig.token("behind").await, rig.token("ahead").await);
+        rig.patch(KIND, "ahead", json!({"metadata": {"annotations": {"quintet.dev/retain": "true"}}})).await;
+        for name in ["behind", "ahead", "enterprise"] {
+            rig.remove(name).await;
+        }
+        assert_eq!(statuses(&rig.github, &mut seen), [204]);
+        assert!(rig.github.valid(&revoked.value).is_none() && rig.github.valid(&retained.value).is_some());
+
         let calls = rig.github.calls();
         let check = |call| description.check(call).unwrap_or_else(|fault| panic!("{fault}: {call:?}"));
         assert_eq!(
@@ -115,6 +126,7 @@ fn an_app_copes_with_skew_replication_renames_and_reinstalls_as_github_describes
                 "apps/get-org-installation",
                 "apps/get-repo-installation",
                 "apps/get-user-installation",
+                "apps/revoke-installation-access-token",
                 "enterprise-admin/create-registration-token-for-enterprise",
             ]
         );
@@ -132,6 +144,29 @@ fn an_app_copes_with_skew_replication_renames_and_reinstalls_as_github_describes
             mistake(&mut call);
             assert!(description.check(&call).is_err(), "the check lets {call:?} pass");
         }
+    });
+}
+
+#[test]
+fn a_spent_budget_pauses_one_installation_and_a_failed_revocation_holds_up_no_deletion() {
+    e2e(async |world| {
+        let rig = Rig::start(world).await;
+        let reset = (jiff::Timestamp::now().as_second() + 900).to_string();
+        let is_acmes = |call: &Call| call.path.contains(&INSTALLATION_ID.to_string());
+        rig.github.state().trouble = Some(Box::new(move |call| {
+            let spent = (StatusCode::FORBIDDEN, [("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", &reset)]);
+            (is_acmes(call) || call.method == "DELETE").then(|| spent.into_response())
+        }));
+        for (name, owner) in [("first", "acme"), ("second", "ACME")] {
+            rig.apply(name, installation(json!({"owner": owner}))).await;
+            rig.fails(name, "RateLimited", &[]).await;
+        }
+        rig.apply("other", installation(json!({"owner": "octo"}))).await;
+        rig.ready("other").await;
+        assert_eq!(rig.github.calls().into_iter().filter(is_acmes).count(), 1);
+        rig.remove("other").await;
+        rig.controller.wait_log("the token was not revoked").await;
+        world.ends_unwell();
     });
 }
 
@@ -168,6 +203,7 @@ fn a_wrong_key_or_a_missing_grant_is_reported_with_its_fix() {
         for (number, (_, reason, fix)) in cases.iter().enumerate() {
             rig.fails(&format!("case-{number}"), reason, &[fix]).await;
         }
+        rig.fails("case-0", "CredentialsRejected", &["GitHub did not accept the credentials (401"]).await;
         assert_eq!(rig.github.issued(), 0);
 
         // What is granted at GitHub changes no watched object, and is found by retrying.

@@ -3,7 +3,10 @@
 mod apps;
 mod bad_input;
 mod deletion;
+mod grants;
+mod keyless;
 mod oauth2;
+mod outputs;
 mod ownership;
 mod recovery;
 mod runners;

@@ -1,10 +1,16 @@
 //! The client credentials grant, against an authorization server that we did not write.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::response::IntoResponse;
-use quintet_tests::doubles::github::GitHub;
+use axum::routing::post;
+use http::{HeaderMap, StatusCode};
+use jiff::Timestamp;
+use quintet_tests::doubles::github::{self, GitHub};
+use quintet_tests::server::Server;
 use quintet_tests::services::oauth2::AuthorizationServer;
-use quintet_tests::{Object, Value, api, e2e, example, json};
+use quintet_tests::{Object, Value, api, e2e, example, json, until};
 
 use crate::{Rig, annotation, seconds, with};
 
@@ -58,6 +64,94 @@ fn a_real_server_grants_tokens_by_both_ways_of_client_authentication() {
         rig.ready("orders-api").await;
         rig.ready("in-body").await;
         assert_eq!(rig.get("Secret", "orders-api").await, last);
+    });
+}
+
+#[test]
+fn a_real_server_takes_a_jwt_that_is_signed_with_an_rsa_or_a_p256_key() {
+    e2e(async |world| {
+        let (rsa, p256) = (github::pkcs8(&github::new_key()), rcgen::KeyPair::generate().unwrap().serialize_pem());
+        world.planted.add(rsa.lines().nth(12).unwrap());
+        let keys = [("rsa", &*rsa), ("p256", &p256)];
+        let server = world.keep(AuthorizationServer::with_signer("api", &world.marker(), 900, &keys).await);
+        let rig = Rig::with(world, GitHub::start(world), json!({"allowEndpoints": [server.token_url]})).await;
+        let mut spec = api::documents(&example("token-refresher/private-key-jwt.yaml"))[0]["spec"].take();
+        spec["oauth2"]["tokenUrl"] = server.token_url.as_str().into();
+        let put = async |id, key| {
+            rig.put_secret("orders-key", &[("client-id", "signer"), ("key-id", id), ("private-key", key)]).await
+        };
+        put("p256", &rsa).await;
+        rig.apply("orders", spec.clone()).await;
+        rig.fails("orders", "CredentialsRejected", &["invalid_client", "private-key and key-id"]).await;
+
+        let mut last = None;
+        let mut next_token = async || {
+            let is_new = |secret: &Value| secret.value("token") != last;
+            last = world.api.wait("Secret", &world.namespace, "orders", is_new).await.value("token");
+            let facts = server.introspect(last.as_ref().unwrap()).await;
+            assert_eq!((&facts["active"], facts.text("/client_id")), (&json!(true), "signer"));
+        };
+        for (id, key) in keys {
+            put(id, key).await;
+            next_token().await;
+        }
+        // The server refuses a jti that it has seen, and takes its own name as the audience too.
+        spec["oauth2"]["audience"] = server.token_url.trim_end_matches("/token").into();
+        rig.apply("orders", spec).await;
+        next_token().await;
+        rig.ready("orders").await;
+    });
+}
+
+#[test]
+fn servers_that_bend_the_standard_are_served_without_a_warning() {
+    e2e(async |world| {
+        let (secret, token) = (format!("made/Up+{}~1==", world.marker()), world.marker());
+        let (expected, start) =
+            (format!("Basic {}", api::encode(format!("shop:{secret}"))), Arc::new(std::sync::OnceLock::new()));
+        let reply =
+            move |suffix: i64, life: i64| Json(json!({"access_token": format!("{token}{suffix}"), "expires_in": life}));
+        let (zero, high, raw) = (reply(0, 0), reply(0, 1_200_000), reply(0, 1200));
+        let undecoding = async move |headers: HeaderMap| match headers["authorization"] == expected {
+            true => raw.into_response(),
+            false => {
+                (StatusCode::UNAUTHORIZED, Json(json!({"errorCode": "invalid_client", "errorSummary": "Bad secret"})))
+                    .into_response()
+            }
+        };
+        // One token for twelve seconds, however often it is asked, and then one for an hour.
+        let repeating = async move || {
+            let left = 12 + start.get_or_init(Timestamp::now).as_second() - Timestamp::now().as_second();
+            if left >= 0 { reply(1, left) } else { reply(2, 3600) }
+        };
+        let routes = axum::Router::new().route("/raw", post(undecoding)).route("/repeating", post(repeating));
+        let server =
+            world.keep(Server::http(routes.route("/zero", post(async || zero)).route("/high", post(async || high))));
+        let rig = Rig::with(world, GitHub::start(world), json!({"allowEndpoints": [server.url]})).await;
+        rig.put_secret("client", &[("client-id", "shop"), ("client-secret", &secret)]).await;
+        let apply = async |name: &str, fields: Value| {
+            let oauth2 = with(fields, "tokenUrl", json!(format!("{}/{name}", server.url)));
+            rig.apply(name, json!({"credentialsSecret": "client", "oauth2": oauth2})).await;
+        };
+        apply("repeating", json!({})).await;
+        apply("raw", json!({})).await;
+        rig.fails("raw", "CredentialsRejected", &["invalid_client: Bad secret", "BasicRaw"]).await;
+        for (name, fields, life) in [
+            ("raw", json!({"clientAuth": "BasicRaw"}), 1200),
+            ("zero", json!({"assumedLifetime": "1h"}), 3600),
+            ("high", json!({"maxLifetime": "20m"}), 1200),
+        ] {
+            apply(name, fields).await;
+            rig.ready(name).await;
+            assert!(lives(&rig.get("Secret", name).await, life), "{name}");
+        }
+        until("the next token", async || {
+            rig.get("Secret", "repeating").await.value("token").is_some_and(|it| it.ends_with('2'))
+        })
+        .await;
+        world.settle().await;
+        let events = world.api.events(&world.namespace, "repeating").await;
+        assert_eq!(Vec::from_iter(events.iter().map(|event| event.text("/reason"))), ["Issued"]);
     });
 }
 

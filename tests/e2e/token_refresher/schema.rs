@@ -17,6 +17,7 @@ fn the_schema_refuses_bad_specs_and_input_past_its_limits() {
         let app =
             |field, value| json!({"credentialsSecret": "c", "githubApp": with(json!({"owner": "a"}), field, value)});
         let oauth2 = |field, value| json!({"credentialsSecret": "c", "oauth2": with(json!({"tokenUrl": "https://login.example/t"}), field, value)});
+        let keyless = |field, value| with(json!({"serviceAccountName": "a"}), field, value);
         let apply = async |spec| world.api.try_apply(&managed_token(&world.namespace, "runners", spec)).await;
         for (spec, expected) in [
             (json!({"credentialsSecret": "c"}), "exactly one of githubRunner"),
@@ -50,10 +51,22 @@ fn the_schema_refuses_bad_specs_and_input_past_its_limits() {
             (app("permissions", json!({"contents": "all"})), "supported values"),
             (app("apiUrl", json!("https://user:password@git.example")), "spec.githubApp.apiUrl"),
             (oauth2("parameters", json!({"client_secret": "x"})), "itself"),
+            (runner("issuer", json!("github")), "exactly one of credentialsSecret"),
+            (json!({"githubApp": {"owner": "a"}}), "exactly one of credentialsSecret"),
+            (json!({"serviceAccountName": "a", "githubApp": {"owner": "a"}}), "set credentialsSecret or issuer"),
+            (json!({"issuer": "a", "quay": {"url": "https://quay.io", "robot": "a+b"}}), "set serviceAccountName"),
+            (keyless("quay", json!({"url": "https://quay.io", "robot": "puller"})), "organization+name"),
+            (keyless("google", json!({"workloadIdentityProvider": "projects/acme"})), "the project's number"),
+            (keyless("azure", json!({"tenantId": "t", "clientId": "c"})), "exactly one of scope and registry"),
+            (keyless("azure", json!({"tenantId": "t", "clientId": "c", "scope": "read"})), "RESOURCE/.default"),
+            (secret(json!({"template": many(33, "x")})), "at most 32"),
+            (secret(json!({"format": "Docker"})), r#"supported values: "Token", "BasicAuth", "DockerConfig""#),
+            (oauth2("clientAuth", json!("basic")), "supported values"),
             (oauth2("scopes", json!(["read write"])), "spec.oauth2.scopes[0]"),
         ] {
             let refusal = apply(spec).await.map(drop).expect_err(expected);
             assert!(refusal.message.contains(expected), "{expected}: {}", refusal.message);
+            assert!(!refusal.message.contains(r#", "null""#), "{}", refusal.message);
         }
         for spec in [
             secret(
@@ -62,6 +75,7 @@ fn the_schema_refuses_bad_specs_and_input_past_its_limits() {
             app("repositories", json!(vec!["r"; 500])),
             oauth2("scopes", json!(["api://orders/.default"])),
             runner("refreshBefore", json!("1h30m")),
+            secret(json!({"format": null})),
         ] {
             apply(spec).await.unwrap();
         }

@@ -236,7 +236,14 @@ impl GitHub {
         token
     }
 
-    /// Points the GitHub issuer of a ManagedToken's spec at this double.
+    /// The TokenIssuer of `token-issuer.yaml`, for this double.
+    pub fn token_issuer(&self) -> Value {
+        let mut issuer = api::documents(&crate::example("token-refresher/token-issuer.yaml")).remove(0);
+        issuer["spec"]["grants"].as_array_mut().unwrap().iter_mut().for_each(|grant| self.aim(grant));
+        issuer
+    }
+
+    /// Points the GitHub issuer of a ManagedToken's spec, or of a grant, at this double.
     pub fn aim(&self, spec: &mut Value) {
         for issuer in ["githubRunner", "githubApp"] {
             if let Some(issuer) = spec.get_mut(issuer) {

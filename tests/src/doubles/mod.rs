@@ -1,5 +1,6 @@
 //! Doubles of hosted services. Each refuses what the real service refuses.
 
 pub mod bridge;
+pub mod cloud;
 pub mod ecr;
 pub mod github;

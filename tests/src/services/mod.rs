@@ -6,5 +6,6 @@ pub mod npm;
 pub mod oauth2;
 pub mod postgres;
 pub mod python;
+pub mod registry;
 pub mod relay;
 pub mod vault;

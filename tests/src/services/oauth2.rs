@@ -21,11 +21,17 @@ pub struct AuthorizationServer {
 impl AuthorizationServer {
     /// Starts a server whose tokens live for `lifetime` seconds.
     pub async fn start(client_id: &str, client_secret: &str, lifetime: u32) -> Self {
+        Self::with_signer(client_id, client_secret, lifetime, &[]).await
+    }
+
+    /// The same with a second client, `signer`, which proves itself by a JWT. Each of its keys is an id and a PEM.
+    pub async fn with_signer(client_id: &str, client_secret: &str, lifetime: u32, keys: &[(&str, &str)]) -> Self {
         let folder = tools::installed(&format!("oidc-provider-{VERSION}"), |folder| {
             npm::install(folder, "oidc-provider", VERSION);
         });
         let port = daemon::free_port();
-        let settings = json!({"port": port, "id": client_id, "secret": client_secret, "lifetime": lifetime});
+        let settings =
+            json!({"port": port, "id": client_id, "secret": client_secret, "lifetime": lifetime, "keys": keys});
         let mut command = Command::new(npm::node());
         command.current_dir(folder).env("SETTINGS", settings.to_string());
         command.args(["--input-type=module", "--eval", include_str!("oauth2.mjs")]);

@@ -2,9 +2,16 @@
 //! credential that is waiting out a rate limit. Of a reply, only its status and its own short message
 //! reach a problem.
 
+mod account;
+mod azure;
 mod github;
+mod google;
+pub mod jwt;
 mod oauth2;
+mod pace;
 mod pauses;
+mod quay;
+mod reply;
 
 use std::pin::Pin;
 
@@ -12,10 +19,12 @@ use aws_lc_rs::digest;
 use common::Problem;
 use common::endpoint::Endpoint;
 use common::http::{Http, Reply};
-use reqwest::RequestBuilder;
+use reqwest::header::ACCEPT;
+use reqwest::{Method, RequestBuilder};
 use url::Url;
 
 pub use self::github::GITHUB_API;
+use self::pace::Pace;
 use self::pauses::Pauses;
 use crate::api::{self, Spec};
 use crate::credentials::{Credential, Credentials};
@@ -26,28 +35,64 @@ const MAX_TOKEN: usize = 64 * 1024;
 
 /// A token's value and life.
 pub type Issued = (String, Life);
-pub type Issuing<'a> = Pin<Box<dyn Future<Output = Result<Issued, Problem>> + 'a>>;
+type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T, Problem>> + 'a>>;
+type Issuing<'a> = Pending<'a, Issued>;
 
 /// What a spec asks one service for, checked.
 pub trait Issuer {
-    /// Where it asks, which has to be allowed.
-    fn url(&self) -> Url;
-    /// Who asks.
-    fn credential(&self, credentials: &Credentials) -> Result<Credential, Problem>;
+    /// Where it asks, all of which has to be allowed.
+    fn urls(&self) -> Vec<Url>;
+
     /// Gets a new token.
     fn issue<'a>(&'a self, issuers: &'a Issuers, credential: &'a Credential, learned: &'a mut Learned) -> Issuing<'a>;
+
+    /// Who asks, if it takes stored credentials.
+    fn credential(&self, _: &Credentials) -> Result<Credential, Problem> {
+        Err(api::invalid("serviceAccountName is missing; this issuer takes no stored key"))
+    }
+
+    /// The audience of the ServiceAccount's token, if it takes one.
+    fn audience(&self) -> Result<String, Problem> {
+        Err(api::invalid("serviceAccountName: this issuer takes no such token; set credentialsSecret or issuer"))
+    }
+
+    /// Where and as whom its token logs in, as far as it knows.
+    fn login(&self) -> Login {
+        Login::default()
+    }
+
+    /// The part of a credential that has a rate limit of its own.
+    fn budget(&self) -> &str {
+        ""
+    }
+
+    /// Ends the life of a token, if the service can.
+    fn revoke<'a>(&'a self, _: &'a Issuers, _token: &'a str) -> Pending<'a, ()> {
+        Box::pin(async { Ok(()) })
+    }
+}
+
+#[derive(Default)]
+pub struct Login {
+    pub registry: Option<String>,
+    pub username: Option<String>,
 }
 
 /// The issuer that `spec` names.
-pub fn of(spec: &Spec) -> Result<Box<dyn Issuer + '_>, Problem> {
+pub fn of(spec: &Spec) -> Result<Box<dyn Issuer>, Problem> {
     let named = [
         spec.github_runner.as_deref().map(github::runner::issuer),
         spec.github_app.as_deref().map(github::app::issuer),
         spec.oauth2.as_deref().map(oauth2::issuer),
+        spec.google.as_deref().map(google::issuer),
+        spec.azure.as_deref().map(azure::issuer),
+        spec.quay.as_deref().map(quay::issuer),
     ];
-    let named = <[_; 1]>::try_from(Vec::from_iter(named.into_iter().flatten()));
-    let [issuer] =
-        named.map_err(|_| api::invalid("githubRunner, githubApp and oauth2 exclude each other; set exactly one"))?;
+    let Ok([issuer]) = <[_; 1]>::try_from(Vec::from_iter(named.into_iter().flatten())) else {
+        return Err(api::invalid(
+            "githubRunner, githubApp, oauth2, google, azure and quay exclude each other; set exactly one",
+        ));
+    };
     issuer
 }
 
@@ -59,23 +104,33 @@ pub struct Learned {
     repository: Option<u64>,
     /// How far the issuer's clock is ahead.
     skew: Millis,
+    /// Whether the last reply said that just the [`Issuer::budget`] is spent.
+    is_budget_spent: bool,
+}
+
+/// What the admin lets tenants name.
+#[derive(Default)]
+pub struct Allowed {
+    pub endpoints: Vec<Endpoint>,
+    pub audiences: Vec<String>,
 }
 
 /// The way to all issuers.
 pub struct Issuers {
     http: Http,
-    allowed: Vec<Endpoint>,
-    github_api_version: String,
+    cluster: kube::Client,
+    allowed: Allowed,
+    github_api_version: Option<String>,
     pauses: Pauses,
+    pace: Pace,
 }
 
 impl Issuers {
-    pub fn new(http: Http, allowed: Vec<Endpoint>, github_api_version: String) -> Self {
-        Self { http, allowed, github_api_version, pauses: Pauses::default() }
+    pub fn new(http: Http, cluster: kube::Client, allowed: Allowed, github_api_version: Option<String>) -> Self {
+        Self { http, cluster, allowed, github_api_version, pauses: Pauses::default(), pace: Pace::default() }
     }
 
-    /// The places that may be called.
-    pub fn allowed(&self) -> &[Endpoint] {
+    pub fn allowed(&self) -> &Allowed {
         &self.allowed
     }
 
@@ -86,23 +141,38 @@ impl Issuers {
         credential: &Credential,
         learned: &mut Learned,
     ) -> Result<Issued, Problem> {
-        let account = account(issuer, credential);
-        self.pauses.check(&account, &credential.source)?;
-        self.pauses.note(account, &credential.source, issuer.issue(self, credential, learned).await)
+        let [whole, part] = ["", issuer.budget()].map(|part| account(&issuer.urls(), credential, part));
+        self.pauses.check(&whole, &credential.source)?;
+        self.pauses.check(&part, &credential.source)?;
+        let mut credential = credential.clone();
+        if let Some((account, audience)) = &credential.account {
+            credential.secret = account::token(&self.cluster, account, audience).await?;
+        }
+        let result = issuer.issue(self, &credential, learned).await;
+        self.pauses.note(
+            if std::mem::take(&mut learned.is_budget_spent) { part } else { whole },
+            &credential.source,
+            result,
+        )
+    }
+
+    fn request(&self, method: Method, url: &Url) -> RequestBuilder {
+        self.http.request(method, url.clone()).header(ACCEPT, "application/json")
     }
 
     async fn send(&self, service: &'static str, request: RequestBuilder) -> Result<(Reply, Call), Problem> {
         let sent = schedule::now();
-        let reply = self.http.send_within(service, request, &self.allowed).await?;
+        let reply = self.http.send_within(service, request, &self.allowed.endpoints).await?;
         let call = Call { sent, received: schedule::now(), date: reply.date().map(|date| date.as_millisecond()) };
         Ok((reply, call))
     }
 }
 
 /// Equal for the calls that one rate limit covers. It takes the secret to match, so that no tenant can
-/// pause another's tokens by naming their id.
-pub fn account(issuer: &dyn Issuer, credential: &Credential) -> [u8; 32] {
-    hash(&serde_json::json!([issuer.url().origin().ascii_serialization(), credential.id, credential.secret]))
+/// pause another's tokens by naming their id, and the salt, so that no pause confirms a guess at it.
+pub fn account(urls: &[Url], credential: &Credential, part: &str) -> [u8; 32] {
+    let origin = urls.first().map(|url| url.origin().ascii_serialization());
+    hash(&serde_json::json!([origin, credential.id, credential.secret, credential.salt, part]))
 }
 
 pub fn hash(value: &serde_json::Value) -> [u8; 32] {

@@ -1,139 +1,203 @@
-//! The OAuth2 client credentials grant: RFC 6749, sections 2.3.1, 4.4 and 5.
-
-use std::time::Duration;
+//! Any OAuth2 server: the client credentials grant (RFC 6749), JWTs as a client's proof (RFC 7523), and
+//! token exchange (RFC 8693).
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use common::http::Reply;
-use common::{Problem, endpoint, text};
+use common::{Problem, endpoint};
 use reqwest::Method;
-use reqwest::header::ACCEPT;
-use serde::Deserialize;
-use serde_json::Value;
+use serde_json::json;
 use url::{Url, form_urlencoded};
 
-use super::pauses::RATE_LIMITED;
-use super::{Issued, Issuer, Issuers, Issuing, Learned, bad_reply, checked};
-use crate::api::{self, ClientAuth, OAuth2};
+use super::reply::{Advice, Lifetime};
+use super::{Issuer, Issuers, Issuing, Learned, jwt};
+use crate::api::{self, ClientAuth, GrantType, OAuth2, invalid};
 use crate::credentials::{Credential, Credentials};
-use crate::schedule::{Call, Life};
+use crate::schedule;
 
-const ASSUMED_LIFETIME: Duration = Duration::from_secs(600);
+pub const TOKEN_EXCHANGE: &str = "urn:ietf:params:oauth:grant-type:token-exchange";
+pub const JWT: &str = "urn:ietf:params:oauth:token-type:jwt";
+pub const JWT_BEARER: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
+/// Servers refuse an assertion that lives much longer.
+const ASSERTION_SECONDS: i64 = 300;
 
-struct Server<'a> {
-    spec: &'a OAuth2,
+struct Server {
+    spec: OAuth2,
     url: Url,
-    assumed_lifetime: Duration,
+    lifetime: Lifetime,
 }
 
-pub fn issuer(spec: &OAuth2) -> Result<Box<dyn Issuer + '_>, Problem> {
-    let url = endpoint::parse(&spec.token_url).map_err(|cause| api::invalid(format!("oauth2.tokenUrl: {cause}")))?;
+pub fn issuer(spec: &OAuth2) -> Result<Box<dyn Issuer>, Problem> {
+    let url = endpoint::parse(&spec.token_url).map_err(|cause| invalid(format!("oauth2.tokenUrl: {cause}")))?;
     let assumed = api::duration("oauth2.assumedLifetime", spec.assumed_lifetime.as_deref())?;
-    Ok(Box::new(Server { spec, url, assumed_lifetime: assumed.unwrap_or(ASSUMED_LIFETIME) }))
+    let most = api::duration("oauth2.maxLifetime", spec.max_lifetime.as_deref())?;
+    let server = Server { spec: spec.clone(), url, lifetime: Lifetime { assumed, most } };
+    let sent = [
+        ("subject_token", server.exchanges()),
+        ("client_assertion", server.asserts()),
+        ("client_assertion_type", server.asserts()),
+    ];
+    match sent.iter().find(|(name, is_sent)| *is_sent && spec.parameters.iter().any(|all| all.contains_key(*name))) {
+        Some((name, _)) => Err(invalid(format!("oauth2.parameters: the controller sends {name} itself; remove it"))),
+        None => Ok(Box::new(server)),
+    }
 }
 
-impl Issuer for Server<'_> {
-    fn url(&self) -> Url {
-        self.url.clone()
+impl Server {
+    fn exchanges(&self) -> bool {
+        self.spec.grant == Some(GrantType::TokenExchange)
+    }
+
+    fn asserts(&self) -> bool {
+        matches!(self.spec.client_auth, Some(ClientAuth::PrivateKeyJwt | ClientAuth::ServiceAccount))
+    }
+
+    fn addressee(&self) -> &str {
+        self.spec.audience.as_deref().unwrap_or(self.spec.token_url.trim())
+    }
+
+    /// The JWT with which the client proves itself. A ServiceAccount's token is one already.
+    fn assertion(&self, client: &Credential) -> Result<String, Problem> {
+        if !client.is_key {
+            return Ok(client.secret.clone());
+        }
+        let (id, now, once) = (&client.id, schedule::now() / 1000, format!("{:032x}", fastrand::u128(..)));
+        let claims = json!({"iss": id, "sub": id, "aud": self.addressee(), "jti": once, "iat": now, "exp": now + ASSERTION_SECONDS});
+        jwt::Signer::of(client)?.sign(&claims)
+    }
+}
+
+impl Issuer for Server {
+    fn urls(&self) -> Vec<Url> {
+        vec![self.url.clone()]
     }
 
     fn credential(&self, credentials: &Credentials) -> Result<Credential, Problem> {
-        credentials.client()
+        match self.spec.client_auth {
+            auth if self.exchanges() || auth == Some(ClientAuth::ServiceAccount) => Err(invalid(
+                "oauth2: TokenExchange and clientAuth ServiceAccount take no stored key; set serviceAccountName",
+            )),
+            _ if self.spec.client_id.is_some() => Err(invalid(
+                "oauth2.clientId goes with serviceAccountName; put the id under the credentials' key client-id",
+            )),
+            Some(ClientAuth::PrivateKeyJwt) => credentials.signing_client(),
+            _ if self.spec.audience.is_some() => Err(invalid(
+                "oauth2.audience is that of a JWT which is sent; for the token's own, set parameters.audience",
+            )),
+            _ => credentials.client(),
+        }
+    }
+
+    fn audience(&self) -> Result<String, Problem> {
+        match (self.spec.client_auth, &self.spec.client_id) {
+            (Some(ClientAuth::ServiceAccount), Some(_)) => Ok(self.addressee().to_owned()),
+            (None, _) if self.exchanges() => Ok(self.addressee().to_owned()),
+            _ => Err(invalid(
+                "oauth2: with serviceAccountName, set clientId and clientAuth: ServiceAccount, or just grant: TokenExchange",
+            )),
+        }
     }
 
     fn issue<'a>(&'a self, issuers: &'a Issuers, client: &'a Credential, _: &'a mut Learned) -> Issuing<'a> {
-        let scope = self.spec.scopes.as_deref().unwrap_or_default().join(" ");
-        let mut form = vec![("grant_type", "client_credentials")];
-        form.extend((!scope.is_empty()).then_some(("scope", scope.as_str())));
-        form.extend(self.spec.parameters.iter().flatten().map(|(name, value)| (name.as_str(), value.as_str())));
-        let mut request = issuers.http.request(Method::POST, self.url()).header(ACCEPT, "application/json");
-        match self.spec.client_auth.unwrap_or(ClientAuth::Basic) {
-            ClientAuth::Basic => {
-                request = request.basic_auth(form_encoded(&client.id), Some(form_encoded(&client.secret)))
-            }
-            ClientAuth::Body => form.extend([("client_id", client.id.as_str()), ("client_secret", &client.secret)]),
-        }
-        let request = request.form(&form);
         Box::pin(async move {
-            let (reply, call) = issuers.send("oauth2", request).await?;
-            read(&reply, call, self.assumed_lifetime, client)
+            let (spec, is_keyless) = (&self.spec, client.account.is_some());
+            let assertion = if self.asserts() { self.assertion(client)? } else { String::new() };
+            let scope = spec.scopes.as_deref().unwrap_or_default().join(" ");
+            let mut form = vec![("grant_type", if self.exchanges() { TOKEN_EXCHANGE } else { "client_credentials" })];
+            form.extend((!scope.is_empty()).then_some(("scope", scope.as_str())));
+            form.extend(spec.parameters.iter().flatten().map(|(name, value)| (name.as_str(), value.as_str())));
+            if self.exchanges() {
+                form.push(("subject_token", &client.secret));
+                // Some servers know a ServiceAccount's token as another type.
+                if !form.iter().any(|(name, _)| *name == "subject_token_type") {
+                    form.push(("subject_token_type", JWT));
+                }
+            }
+            if self.asserts() {
+                form.extend([("client_assertion_type", JWT_BEARER), ("client_assertion", &assertion)]);
+            }
+            let request = issuers.request(Method::POST, &self.url);
+            let request = match spec.client_auth {
+                _ if is_keyless => {
+                    form.extend(spec.client_id.as_deref().map(|id| ("client_id", id)));
+                    request
+                }
+                None | Some(ClientAuth::Basic) => {
+                    request.basic_auth(form_encoded(&client.id), Some(form_encoded(&client.secret)))
+                }
+                Some(ClientAuth::BasicRaw) => request.basic_auth(&client.id, Some(&client.secret)),
+                Some(ClientAuth::Body | ClientAuth::PrivateKeyJwt | ClientAuth::ServiceAccount) => {
+                    form.push(("client_id", &client.id));
+                    form.extend((!client.is_key).then_some(("client_secret", client.secret.as_str())));
+                    request
+                }
+            };
+            let (reply, call) = issuers.send("oauth2", request.form(&form)).await?;
+            advice(client, &assertion).token(&reply, call, self.lifetime)
         })
     }
-}
-
-/// A reply of either kind, since some servers send their errors with status 200.
-#[derive(Default, Deserialize)]
-struct Body {
-    access_token: Option<String>,
-    expires_in: Option<Value>,
-    error: Option<String>,
-    error_description: Option<String>,
 }
 
 fn form_encoded(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
-/// The token in a reply, which lives for `assumed` if the reply does not say.
-fn read(reply: &Reply, call: Call, assumed: Duration, client: &Credential) -> Result<Issued, Problem> {
-    let body = match reply.json::<Body>() {
-        Ok(body) if reply.status.is_success() && (body.access_token.is_some() || body.error.is_none()) => body,
-        Err(what) if reply.status.is_success() => return Err(bad_reply(&what)),
-        body => return Err(refusal(reply, body, client)),
+fn advice(client: &Credential, assertion: &str) -> Advice {
+    let Credential { source, id, secret, .. } = client;
+    let encoded = form_encoded(secret);
+    let [basic, raw] =
+        [format!("{}:{encoded}", form_encoded(id)), format!("{id}:{secret}")].map(|it| STANDARD.encode(it));
+    let rejected = match &client.account {
+        Some((_, audience)) => format!("have it trust {source} of this cluster, with the audience {audience}"),
+        None if client.is_key => format!("correct client-id, private-key and key-id in {source}, or audience"),
+        None => format!("correct client-id and client-secret in {source}, or clientAuth (some servers need BasicRaw)"),
     };
-    let token = checked(body.access_token.ok_or_else(|| bad_reply("no access_token"))?)?;
-    let lifetime = body.expires_in.map_or(Some(assumed), |value| seconds(&value));
-    Ok((token, Life::lasting(lifetime.ok_or_else(|| bad_reply("an expires_in that is no number"))?, call)?))
-}
-
-fn seconds(value: &Value) -> Option<Duration> {
-    let seconds =
-        value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).filter(|seconds| seconds.is_finite())?;
-    Some(Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX))
-}
-
-fn refusal(reply: &Reply, body: Result<Body, String>, client: &Credential) -> Problem {
-    let (id, secret) = (form_encoded(&client.id), form_encoded(&client.secret));
-    let secrets = [&client.secret, &secret, &STANDARD.encode(format!("{id}:{secret}"))];
-    let said = match &body {
-        Ok(body) => [&body.error, &body.error_description]
-            .into_iter()
-            .flatten()
-            .map(|message| format!(": {}", text::short_message(message, &secrets.map(String::as_str))))
-            .collect(),
-        Err(what) => format!(": {what}"),
+    let (grant, asker) = match client.account {
+        // A server may also say this of a subject token that it does not trust.
+        Some(_) => ("this grant", format!("the client; and {rejected}")),
+        None => ("the client_credentials grant", "the client".to_owned()),
     };
-    let status = reply.status.as_u16();
-    let (reason, fix) = match (status, body.unwrap_or_default().error.as_deref()) {
-        (429, _) => (RATE_LIMITED, "wait".to_owned()),
-        (500.., _) => ("IssuerUnavailable", "check the server's health".to_owned()),
-        (401, _) | (_, Some("invalid_client")) => (
-            "CredentialsRejected",
-            format!("correct client-id and client-secret in Secret {}, or clientAuth", client.source),
-        ),
-        (403, _) | (_, Some("unauthorized_client" | "unsupported_grant_type" | "access_denied")) => {
-            ("PermissionDenied", "allow this client the client_credentials grant".to_owned())
-        }
-        (_, Some(_)) => ("RequestRefused", "correct scopes and parameters, or grant them to the client".to_owned()),
-        (_, None) => ("BadReply", "check that tokenUrl is the token endpoint".to_owned()),
-    };
-    Problem::new(reason, format!("the authorization server issued no token ({status}{said}); {fix}"), reply.remedy())
+    Advice {
+        server: "the authorization server",
+        sent: vec![secret.clone(), encoded, basic, raw, assertion.to_owned()],
+        refused: format!("correct scopes and parameters, or grant them to {asker}"),
+        rejected,
+        denied: format!("allow this client {grant}"),
+        lost: "check that tokenUrl is the token endpoint",
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use common::{Key, Remedy};
-    use serde_json::json;
+    use std::time::Duration;
+
+    use common::Remedy;
+    use common::http::Reply;
+    use serde_json::Value;
 
     use super::*;
     use crate::issuer::tests::{CALL, mangled, reply};
 
     /// The token's life in seconds.
-    fn life(reply: &Reply) -> Result<i64, Problem> {
-        let (source, id, secret) = (Key::new("ci", "client"), "app".to_owned(), "p@ss word".to_owned());
+    fn life_within(reply: &Reply, lifetime: Lifetime) -> Result<i64, Problem> {
+        let [source, id, secret] = ["Secret ci/client", "app", "p@ss word"].map(str::to_owned);
         let (_, life) =
-            read(reply, CALL, Duration::from_secs(600), &Credential { source, id, secret, installation: None })?;
+            advice(&Credential { source, id, secret, ..Credential::default() }, "").token(reply, CALL, lifetime)?;
         Ok((life.expires - life.issued) / 1000)
+    }
+
+    fn life(reply: &Reply) -> Result<i64, Problem> {
+        life_within(reply, Lifetime::default())
+    }
+
+    #[test]
+    fn the_spec_can_cap_expires_in_and_stand_in_for_a_zero() {
+        let [assumed, most] = [3600, 12].map(|seconds| Some(Duration::from_secs(seconds)));
+        let with = |value, assumed, most| {
+            life_within(&reply(200, &[], json!({"access_token": "t", "expires_in": value})), Lifetime { assumed, most })
+        };
+        assert_eq!([with(12000, None, most), with(9, None, most), with(0, assumed, None)], [Ok(12), Ok(9), Ok(3600)]);
+        assert!(with(0, None, most).unwrap_err().message.contains("assumedLifetime"));
+        assert_eq!(with(-5, assumed, None).unwrap_err().reason, "TokenExpired");
     }
 
     #[test]
@@ -160,6 +224,18 @@ mod tests {
             (200, error("invalid_client"), "CredentialsRejected", "Secret ci/client"),
             (400, error("unauthorized_client"), "PermissionDenied", "client_credentials grant"),
             (400, error("invalid_scope"), "RequestRefused", "correct scopes"),
+            (
+                400,
+                json!({"errorCode": "invalid_client", "errorSummary": "No id"}).to_string(),
+                "CredentialsRejected",
+                "client: No id)",
+            ),
+            (
+                401,
+                json!({"error_description": "AADSTS1: No.\r\nTrace ID: 1"}).to_string(),
+                "CredentialsRejected",
+                ": No.); correct",
+            ),
             (502, "<html>".to_owned(), "IssuerUnavailable", "502: an HTML page"),
             (404, String::new(), "BadReply", "check that tokenUrl"),
             (200, "{}".to_owned(), "BadReply", "no access_token"),
@@ -175,7 +251,8 @@ mod tests {
 
     #[test]
     fn an_echo_of_the_secret_is_withheld_in_each_form_that_was_sent() {
-        for echo in ["p@ss word", "p%40ss+word", &STANDARD.encode("app:p%40ss+word")] {
+        for echo in ["p@ss word", "p%40ss+word", &STANDARD.encode("app:p%40ss+word"), &STANDARD.encode("app:p@ss word")]
+        {
             let body = json!({"error": "invalid_client", "error_description": format!("got {echo}")});
             let message = life(&reply(401, &[], body)).unwrap_err().message;
             assert!(message.contains("invalid_client: (withheld"), "{message}");

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use common::retry::MAX_RETRY_AFTER;
-use common::{Key, Problem, Remedy, lock};
+use common::{Problem, Remedy, lock};
 use tokio::time::Instant;
 
 common::reasons! {
@@ -30,14 +30,14 @@ struct Pause {
 }
 
 impl Pauses {
-    /// Fails while `account`, read from the Secret `credentials`, is paused.
-    pub fn check(&self, account: &Account, credentials: &Key) -> Result<(), Problem> {
+    /// Fails while `account`, whose source is `credentials`, is paused.
+    pub fn check(&self, account: &Account, credentials: &str) -> Result<(), Problem> {
         let left = lock(&self.0).get(account).map(|pause| pause.until.saturating_duration_since(Instant::now()));
         left.filter(|left| !left.is_zero()).map_or(Ok(()), |left| Err(paused(credentials, left)))
     }
 
     /// Passes on the result of a call, having started a pause if it is a rate limit.
-    pub fn note<T>(&self, account: Account, credentials: &Key, result: Result<T, Problem>) -> Result<T, Problem> {
+    pub fn note<T>(&self, account: Account, credentials: &str, result: Result<T, Problem>) -> Result<T, Problem> {
         let (now, mut pauses) = (Instant::now(), lock(&self.0));
         let remedy = match &result {
             Err(problem) if Limit::of(problem).is_some() => problem.remedy,
@@ -60,9 +60,9 @@ impl Pauses {
     }
 }
 
-fn paused(credentials: &Key, left: Duration) -> Problem {
+fn paused(credentials: &str, left: Duration) -> Problem {
     let message = format!(
-        "the credentials in Secret {credentials} have hit the issuer's rate limit, so all their tokens wait \
+        "the credentials of {credentials} have hit the issuer's rate limit, so all their tokens wait \
          until it ends; if this recurs, spread the tokens over more credentials"
     );
     Problem::new(RATE_LIMITED, message, Remedy::RetryAfter(left + (left / 10).min(SPREAD).mul_f64(fastrand::f64())))
@@ -73,7 +73,7 @@ mod tests {
     use super::*;
 
     fn hit(pauses: &Pauses, remedy: Remedy) -> u64 {
-        match pauses.note::<()>([1; 32], &Key::new("a", "b"), Err(Problem::new(RATE_LIMITED, "", remedy))) {
+        match pauses.note::<()>([1; 32], "Secret a/b", Err(Problem::new(RATE_LIMITED, "", remedy))) {
             Err(Problem { remedy: Remedy::RetryAfter(wait), .. }) => wait.as_secs(),
             other => panic!("{other:?}"),
         }
@@ -81,14 +81,14 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_limit_pauses_its_credential_and_no_other_for_as_long_as_it_asks() {
-        let (pauses, key) = (Pauses::default(), Key::new("other", "copy"));
+        let (pauses, key) = (Pauses::default(), "Secret other/copy");
         assert!((100..=110).contains(&hit(&pauses, Remedy::RetryAfter(Duration::from_secs(100)))));
-        assert_eq!(pauses.note([1; 32], &key, Ok(())), Ok(()), "a call that was under way ends no pause");
+        assert_eq!(pauses.note([1; 32], key, Ok(())), Ok(()), "a call that was under way ends no pause");
         tokio::time::advance(Duration::from_secs(99)).await;
-        assert!(pauses.check(&[1; 32], &key).unwrap_err().message.contains("Secret other/copy"));
-        assert_eq!(pauses.check(&[2; 32], &key), Ok(()));
+        assert!(pauses.check(&[1; 32], key).unwrap_err().message.contains("Secret other/copy"));
+        assert_eq!(pauses.check(&[2; 32], key), Ok(()));
         tokio::time::advance(Duration::from_secs(1)).await;
-        assert_eq!(pauses.check(&[1; 32], &key), Ok(()));
+        assert_eq!(pauses.check(&[1; 32], key), Ok(()));
     }
 
     #[tokio::test(start_paused = true)]
@@ -100,7 +100,7 @@ mod tests {
             }
             tokio::time::advance(Duration::from_secs(least)).await;
         }
-        pauses.note([1; 32], &Key::new("a", "b"), Ok(())).unwrap();
+        pauses.note([1; 32], "Secret a/b", Ok(())).unwrap();
         assert!(hit(&pauses, Remedy::Retry) <= 66);
     }
 }

@@ -44,9 +44,59 @@ spec:
           spec:
             description: Where the token comes from and where it goes.
             properties:
+              azure:
+                description: Issues Entra tokens, or logins to an Azure Container Registry, by a federated credential.
+                nullable: true
+                properties:
+                  authority:
+                    description: Entra's address. The default is https://login.microsoftonline.com.
+                    maxLength: 2048
+                    nullable: true
+                    pattern: ^https?://[^/@?#]+([/?][^#]*)?$
+                    type: string
+                  clientId:
+                    description: The application or managed identity that has a federated credential for the ServiceAccount.
+                    maxLength: 100
+                    pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]*$
+                    type: string
+                  registry:
+                    description: The container registry to log in to, such as acme.azurecr.io.
+                    maxLength: 253
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: give the host alone, such as acme.azurecr.io
+                      rule: self.matches('^[A-Za-z0-9.:-]+$')
+                  registryUrl:
+                    description: Where the registry is reached. The default is https:// and its host.
+                    maxLength: 2048
+                    nullable: true
+                    pattern: ^https?://[^/@?#]+([/?][^#]*)?$
+                    type: string
+                  scope:
+                    description: What an Entra token is for, such as https://vault.azure.net/.default.
+                    maxLength: 512
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the scope as RESOURCE/.default
+                      rule: self.endsWith('/.default')
+                  tenantId:
+                    description: The Entra tenant, by its id or its domain.
+                    maxLength: 253
+                    pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]*$
+                    type: string
+                required:
+                - clientId
+                - tenantId
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of scope and registry
+                  rule: has(self.scope) != has(self.registry)
               credentialsSecret:
                 description: The Secret, in this namespace, that holds the long-lived credentials.
                 maxLength: 253
+                nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               githubApp:
@@ -127,8 +177,56 @@ spec:
                 x-kubernetes-validations:
                 - message: set exactly one of repository, organization and enterprise
                   rule: '[has(self.repository), has(self.organization), has(self.enterprise)].exists_one(set, set)'
+              google:
+                description: Issues Google Cloud access tokens by workload identity federation.
+                nullable: true
+                properties:
+                  iamUrl:
+                    description: The IAM Credentials API, for serviceAccount. The default is https://iamcredentials.googleapis.com.
+                    maxLength: 2048
+                    nullable: true
+                    pattern: ^https?://[^/@?#]+([/?][^#]*)?$
+                    type: string
+                  scopes:
+                    description: The scopes to ask for. The default is https://www.googleapis.com/auth/cloud-platform.
+                    items:
+                      maxLength: 512
+                      pattern: ^[!#-\[\]-~]+$
+                      type: string
+                    maxItems: 100
+                    minItems: 1
+                    nullable: true
+                    type: array
+                  serviceAccount:
+                    description: The email address of a Google service account to act as. The default is the federated identity itself.
+                    maxLength: 254
+                    nullable: true
+                    pattern: ^[A-Za-z0-9_.-]+@[A-Za-z0-9.-]+$
+                    type: string
+                  stsUrl:
+                    description: The Security Token Service. The default is https://sts.googleapis.com.
+                    maxLength: 2048
+                    nullable: true
+                    pattern: ^https?://[^/@?#]+([/?][^#]*)?$
+                    type: string
+                  workloadIdentityProvider:
+                    description: 'The provider that trusts this cluster: projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/ID.'
+                    maxLength: 256
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/ID, with the project's number
+                      rule: self.matches('^projects/[0-9]+/locations/global/workloadIdentityPools/[a-z0-9-]+/providers/[a-z0-9-]+$')
+                required:
+                - workloadIdentityProvider
+                type: object
+              issuer:
+                description: The TokenIssuer whose credentials ask for the token, within one of its grants.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
               oauth2:
-                description: Issues access tokens by the OAuth2 client credentials grant.
+                description: Issues access tokens by the OAuth2 client credentials grant, or by token exchange.
                 nullable: true
                 properties:
                   assumedLifetime:
@@ -139,14 +237,43 @@ spec:
                     x-kubernetes-validations:
                     - message: give a duration above zero, such as 90s, 30m or 1h30m
                       rule: self.matches('^([0-9]{1,6}[smhd])+$') && self.matches('[1-9]')
+                  audience:
+                    description: The audience of the ServiceAccount's token or of the PrivateKeyJwt, in place of tokenUrl.
+                    maxLength: 2048
+                    minLength: 1
+                    nullable: true
+                    type: string
                   clientAuth:
-                    description: 'How the client''s id and secret are sent: as HTTP Basic (the default) or in the Body.'
+                    description: |-
+                      How the client proves itself: by its secret as HTTP Basic (the default), as BasicRaw (not form-encoded) or in the
+                      Body; by PrivateKeyJwt; or by a token of the ServiceAccount.
                     enum:
                     - Basic
                     - Body
-                    - null
+                    - BasicRaw
+                    - PrivateKeyJwt
+                    - ServiceAccount
+                    type: string
+                  clientId:
+                    description: The client's id, with serviceAccountName. Otherwise it is the credentials' key client-id.
+                    maxLength: 512
+                    minLength: 1
                     nullable: true
                     type: string
+                  grant:
+                    description: ClientCredentials (the default), or TokenExchange, which trades in a token of the ServiceAccount.
+                    enum:
+                    - ClientCredentials
+                    - TokenExchange
+                    type: string
+                  maxLifetime:
+                    description: The most that a token is taken to live, for a server whose expires_in is too high.
+                    maxLength: 32
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: give a duration above zero, such as 90s, 30m or 1h30m
+                      rule: self.matches('^([0-9]{1,6}[smhd])+$') && self.matches('[1-9]')
                   parameters:
                     additionalProperties:
                       type: string
@@ -175,6 +302,26 @@ spec:
                     type: string
                 required:
                 - tokenUrl
+                type: object
+              quay:
+                description: Issues logins of a Quay robot account by robot federation.
+                nullable: true
+                properties:
+                  robot:
+                    description: The robot account that is federated with the ServiceAccount, as organization+name.
+                    maxLength: 511
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write the robot as organization+name
+                      rule: self.matches('^[a-z0-9_.-]+[+][a-z0-9_.-]+$')
+                  url:
+                    description: The registry, such as https://quay.io.
+                    maxLength: 2048
+                    pattern: ^https?://[^/@?#]+([/?][^#]*)?$
+                    type: string
+                required:
+                - robot
+                - url
                 type: object
               refreshBefore:
                 description: How long before its expiry a token is replaced, such as 30m. The default is half its life.
@@ -226,12 +373,11 @@ spec:
                     - message: a value may have 16384 characters at most
                       rule: self.all(name, size(self[name]) <= 16384)
                   format:
-                    description: Token (the default) writes one key. BasicAuth writes username (x-access-token) and password.
+                    description: Token (the default) writes one key. BasicAuth writes username and password. DockerConfig makes a pull Secret.
                     enum:
                     - Token
                     - BasicAuth
-                    - null
-                    nullable: true
+                    - DockerConfig
                     type: string
                   key:
                     description: The key of the token. The default is runnertoken for githubRunner, else token.
@@ -257,16 +403,56 @@ spec:
                     nullable: true
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
+                  registry:
+                    description: The registry that a DockerConfig logs in to, such as europe-docker.pkg.dev. azure and quay know theirs.
+                    maxLength: 512
+                    nullable: true
+                    pattern: ^[^\s@]+$
+                    type: string
+                  template:
+                    additionalProperties:
+                      type: string
+                    description: More keys, as text with ${token}, ${token|url}, ${token|json}, ${token|base64} and ${expiresAt}. $$ is a dollar sign.
+                    maxProperties: 32
+                    nullable: true
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a key may hold only letters, digits, '-', '_' and '.'
+                      rule: self.all(name, name.matches('^[A-Za-z0-9_.-]{1,253}$'))
+                    - message: a value may have 16384 characters at most
+                      rule: self.all(name, size(self[name]) <= 16384)
+                  type:
+                    description: The Secret's type. The default is Opaque, or kubernetes.io/dockerconfigjson for DockerConfig.
+                    maxLength: 253
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  username:
+                    description: The user of BasicAuth or DockerConfig. The default is the one that the issuer expects.
+                    maxLength: 512
+                    nullable: true
+                    pattern: ^[^\s:]+$
+                    type: string
                 type: object
                 x-kubernetes-validations:
                 - message: BasicAuth writes the keys username and password; remove key
                   rule: '!has(self.key) || !has(self.format) || self.format != ''BasicAuth'''
-            required:
-            - credentialsSecret
+              serviceAccountName:
+                description: The ServiceAccount, in this namespace, whose own token is exchanged. A Role has to let the controller create that.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
             type: object
             x-kubernetes-validations:
-            - message: set exactly one of githubRunner, githubApp and oauth2
-              rule: '[has(self.githubRunner), has(self.githubApp), has(self.oauth2)].exists_one(set, set)'
+            - message: set exactly one of credentialsSecret, issuer and serviceAccountName
+              rule: '[has(self.credentialsSecret), has(self.issuer), has(self.serviceAccountName)].exists_one(set, set)'
+            - message: set exactly one of githubRunner, githubApp, oauth2, google, azure and quay
+              rule: '[has(self.githubRunner), has(self.githubApp), has(self.oauth2), has(self.google), has(self.azure), has(self.quay)].exists_one(set, set)'
+            - message: google, azure and quay take no stored key; set serviceAccountName
+              rule: has(self.serviceAccountName) || !(has(self.google) || has(self.azure) || has(self.quay))
+            - message: GitHub takes no ServiceAccount's token; set credentialsSecret or issuer
+              rule: '!has(self.serviceAccountName) || !(has(self.githubRunner) || has(self.githubApp))'
             - message: secret.extraData names the key that holds the token; remove it there
               rule: '!has(self.secret) || !has(self.secret.extraData) || !((has(self.secret.key) ? self.secret.key : has(self.secret.format) && self.secret.format == ''BasicAuth'' ? ''password'' : has(self.githubRunner) ? ''runnertoken'' : ''token'') in self.secret.extraData)'
           status:
@@ -335,7 +521,318 @@ spec:
         type: object
         x-kubernetes-validations:
         - message: the token would overwrite its own credentials; set spec.secret.name to another Secret
-          rule: 'self.spec.credentialsSecret != (has(self.spec.secret) && has(self.spec.secret.name) ? self.spec.secret.name : self.metadata.name)'
+          rule: '!has(self.spec.credentialsSecret) || self.spec.credentialsSecret != (has(self.spec.secret) && has(self.spec.secret.name) ? self.spec.secret.name : self.metadata.name)'
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: tokenissuers.quintet.dev
+spec:
+  group: quintet.dev
+  names:
+    categories:
+    - quintet
+    kind: TokenIssuer
+    plural: tokenissuers
+    singular: tokenissuer
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.tokens
+      name: Tokens
+      type: integer
+    - jsonPath: .status.refused
+      name: Refused
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Credentials that ManagedTokens may use within its grants, and never read.
+        properties:
+          spec:
+            description: Whose credentials are lent, and to whom.
+            properties:
+              credentialsSecret:
+                description: The Secret, in the controller's own namespace, that holds the long-lived credentials.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+              grants:
+                description: A ManagedToken has to lie within one of these.
+                items:
+                  properties:
+                    githubApp:
+                      description: Grants installation tokens.
+                      nullable: true
+                      properties:
+                        apiUrl:
+                          description: 'The REST API: https://api.github.com (the default), https://HOST/api/v3 or https://api.NAME.ghe.com.'
+                          maxLength: 2048
+                          nullable: true
+                          pattern: ^https?://[^/@?#]+([/?][^#]*)?$
+                          type: string
+                        owner:
+                          description: The organization or user on whose account the App is installed.
+                          maxLength: 100
+                          pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]*$
+                          type: string
+                        permissions:
+                          additionalProperties:
+                            enum:
+                            - read
+                            - write
+                            - admin
+                            type: string
+                          description: 'The most that a token may do, such as contents: write. The default is all that the installation may.'
+                          maxProperties: 100
+                          minProperties: 1
+                          nullable: true
+                          type: object
+                        repositories:
+                          description: The repositories that a token may reach, without their owner. * stands for any text. The default is all.
+                          items:
+                            maxLength: 100
+                            pattern: ^[A-Za-z0-9_.*-]+$
+                            type: string
+                          maxItems: 500
+                          minItems: 1
+                          nullable: true
+                          type: array
+                      required:
+                      - owner
+                      type: object
+                    githubRunner:
+                      description: Grants registration tokens for the runners of one repository, organization or enterprise.
+                      nullable: true
+                      properties:
+                        apiUrl:
+                          description: 'The REST API: https://api.github.com (the default), https://HOST/api/v3 or https://api.NAME.ghe.com.'
+                          maxLength: 2048
+                          nullable: true
+                          pattern: ^https?://[^/@?#]+([/?][^#]*)?$
+                          type: string
+                        enterprise:
+                          description: The slug of the enterprise that runners join. It needs a personal access token.
+                          maxLength: 100
+                          nullable: true
+                          pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]*$
+                          type: string
+                        organization:
+                          description: The organization that runners join.
+                          maxLength: 100
+                          nullable: true
+                          pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]*$
+                          type: string
+                        repository:
+                          description: The repository that runners join, as owner/name.
+                          maxLength: 201
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: write the repository as owner/name
+                            rule: self.matches('^[A-Za-z0-9_][A-Za-z0-9_.-]*/[A-Za-z0-9_.-]+$')
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of repository, organization and enterprise
+                        rule: '[has(self.repository), has(self.organization), has(self.enterprise)].exists_one(set, set)'
+                    namespaceSelector:
+                      description: The namespaces that have this grant. An empty selector means all.
+                      properties:
+                        matchExpressions:
+                          description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                          items:
+                            description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                          type: object
+                      type: object
+                    oauth2:
+                      description: Grants access tokens with these parameters, and at most these scopes. Without scopes it grants all.
+                      nullable: true
+                      properties:
+                        assumedLifetime:
+                          description: The life of a token whose reply has no expires_in. The default is 10m.
+                          maxLength: 32
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: give a duration above zero, such as 90s, 30m or 1h30m
+                            rule: self.matches('^([0-9]{1,6}[smhd])+$') && self.matches('[1-9]')
+                        audience:
+                          description: The audience of the ServiceAccount's token or of the PrivateKeyJwt, in place of tokenUrl.
+                          maxLength: 2048
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        clientAuth:
+                          description: |-
+                            How the client proves itself: by its secret as HTTP Basic (the default), as BasicRaw (not form-encoded) or in the
+                            Body; by PrivateKeyJwt; or by a token of the ServiceAccount.
+                          enum:
+                          - Basic
+                          - Body
+                          - BasicRaw
+                          - PrivateKeyJwt
+                          - ServiceAccount
+                          type: string
+                        clientId:
+                          description: The client's id, with serviceAccountName. Otherwise it is the credentials' key client-id.
+                          maxLength: 512
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        grant:
+                          description: ClientCredentials (the default), or TokenExchange, which trades in a token of the ServiceAccount.
+                          enum:
+                          - ClientCredentials
+                          - TokenExchange
+                          type: string
+                        maxLifetime:
+                          description: The most that a token is taken to live, for a server whose expires_in is too high.
+                          maxLength: 32
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: give a duration above zero, such as 90s, 30m or 1h30m
+                            rule: self.matches('^([0-9]{1,6}[smhd])+$') && self.matches('[1-9]')
+                        parameters:
+                          additionalProperties:
+                            type: string
+                          description: More form fields, such as audience or resource. They are not secret.
+                          maxProperties: 32
+                          nullable: true
+                          type: object
+                          x-kubernetes-validations:
+                          - message: the controller sends grant_type, scope, client_id and client_secret itself; remove them here
+                            rule: self.all(name, !(name in ['grant_type', 'scope', 'client_id', 'client_secret']))
+                          - message: a value may have 4096 characters at most
+                            rule: self.all(name, size(self[name]) <= 4096)
+                        scopes:
+                          description: The scopes to ask for, one in each item.
+                          items:
+                            maxLength: 512
+                            pattern: ^[!#-\[\]-~]+$
+                            type: string
+                          maxItems: 100
+                          nullable: true
+                          type: array
+                        tokenUrl:
+                          description: The authorization server's token endpoint.
+                          maxLength: 2048
+                          pattern: ^https?://[^/@?#]+([/?][^#]*)?$
+                          type: string
+                      required:
+                      - tokenUrl
+                      type: object
+                  required:
+                  - namespaceSelector
+                  type: object
+                  x-kubernetes-validations:
+                  - message: set exactly one of githubRunner, githubApp and oauth2
+                    rule: '[has(self.githubRunner), has(self.githubApp), has(self.oauth2)].exists_one(set, set)'
+                maxItems: 200
+                type: array
+            required:
+            - credentialsSecret
+            - grants
+            type: object
+          status:
+            description: What the controller last saw.
+            nullable: true
+            properties:
+              conditions:
+                description: Ready is true while the credentials are there and fit every grant. Only a ManagedToken tries them.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              refused:
+                description: How many more name it, and lie within no grant.
+                format: int64
+                type: integer
+              tokens:
+                description: How many ManagedTokens use it.
+                format: int64
+                type: integer
+            required:
+            - refused
+            - tokens
+            type: object
+        required:
+        - spec
+        title: TokenIssuer
+        type: object
     served: true
     storage: true
     subresources:

@@ -16,6 +16,15 @@
   resources: [customresourcedefinitions]
   resourceNames: [managedtokens.quintet.dev]
   verbs: [get]
+- apiGroups: [quintet.dev]
+  resources: [tokenissuers]
+  verbs: [get, list, watch]
+- apiGroups: [quintet.dev]
+  resources: [tokenissuers/status]
+  verbs: [patch]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get, list, watch]
 {{- end }}
 {{- end }}
 

@@ -64,6 +64,9 @@ pub(super) async fn handle(
         let checked = check_form(&headers, &call, &body).and_then(|()| state.check_limit(&call));
         let (Ok(answer) | Err(answer)) = checked.and_then(|()| state.route(&call));
         call.reply = answer.body.clone();
+        if answer.status == 204 {
+            return StatusCode::NO_CONTENT.into_response();
+        }
         let headers = axum::response::AppendHeaders(answer.headers);
         (StatusCode::from_u16(answer.status).unwrap(), headers, Json(answer.body)).into_response()
     });
@@ -108,6 +111,7 @@ impl State {
         match (call.method.as_str(), segments.as_slice()) {
             ("POST", ["app", "installations", id, "access_tokens"]) => self.mint(call, id),
             ("POST", [target @ .., "actions", "runners", "registration-token"]) => self.register(call, target),
+            ("DELETE", ["installation", "token"]) => self.revoke(call),
             ("GET", [target @ .., "installation"]) => self.find_installation(call, target),
             _ => Err(not_found()),
         }
@@ -245,6 +249,13 @@ impl State {
             repositories: None,
         });
         Ok(answer(201, body))
+    }
+
+    fn revoke(&mut self, call: &Call) -> Result<Answer, Answer> {
+        let now = self.now();
+        let mut live = self.issued.iter_mut().filter(|token| token.permissions.is_object() && token.expires > now);
+        live.find(|token| token.value == call.bearer).ok_or_else(|| error(401, "Bad credentials"))?.expires = now;
+        Ok(answer(204, Value::Null))
     }
 
     fn expiry(&self) -> Timestamp {

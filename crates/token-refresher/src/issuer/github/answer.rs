@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use common::http::Reply;
-use common::{Key, Problem, Remedy, text};
+use common::{Problem, Remedy, text};
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 
@@ -25,8 +25,8 @@ pub struct Attempt<'a> {
     pub action: String,
     /// What to do about a 403, 404 or 422.
     pub fix: String,
-    /// The Secret that holds the credentials.
-    pub credentials: &'a Key,
+    /// Where the credentials came from.
+    pub credentials: &'a str,
 }
 
 #[derive(Deserialize)]
@@ -62,6 +62,11 @@ impl Answer {
         Err(self.refusal(attempt))
     }
 
+    /// Whether this is the primary rate limit, of which each installation of an App has its own.
+    pub fn is_primary_limit(&self) -> bool {
+        matches!(self.status(), 403 | 429) && self.header("x-ratelimit-remaining") == Some("0")
+    }
+
     fn header(&self, name: &str) -> Option<&str> {
         self.reply.headers.get(name)?.to_str().ok()
     }
@@ -76,7 +81,7 @@ impl Answer {
         let limit = self.rate_limit(&body.unwrap_or_default());
         let (reason, fix) = match status {
             _ if limit.is_some() => (RATE_LIMITED, "wait".to_owned()),
-            401 => ("CredentialsRejected", format!("put valid credentials in Secret {credentials}")),
+            401 => ("CredentialsRejected", format!("put valid credentials in {credentials}")),
             403 => ("PermissionDenied", fix.clone()),
             404 => ("TargetNotFound", format!("check the name and apiUrl, and {fix}")),
             422 => ("RequestRefused", fix.clone()),
@@ -84,6 +89,8 @@ impl Answer {
             500.. => ("IssuerUnavailable", "check the server's health".to_owned()),
             _ => ("BadReply", "check apiUrl".to_owned()),
         };
+        // A 401 says nothing about what was asked for.
+        let action = if status == 401 { "accept the credentials" } else { action };
         let message = format!("GitHub did not {action} ({status}: {said}); {fix}");
         Problem::new(reason, message, limit.unwrap_or_else(|| self.reply.remedy()))
     }
@@ -93,7 +100,7 @@ impl Answer {
         let asked = self.reply.remedy();
         match self.status() {
             403 | 429 if asked != Remedy::Retry => Some(asked),
-            403 | 429 if self.header("x-ratelimit-remaining") == Some("0") => {
+            _ if self.is_primary_limit() => {
                 let reset = self.header("x-ratelimit-reset").and_then(|seconds| seconds.parse::<u32>().ok());
                 let now = self.call.date.unwrap_or(self.call.received);
                 let wait = reset.map(|reset| schedule::until(i64::from(reset) * 1000, now));
@@ -116,7 +123,7 @@ mod tests {
     use crate::issuer::tests::{CALL, mangled, reply};
 
     fn read(reply: Reply, call: Call) -> Result<Issued, Problem> {
-        let attempt = Attempt { action: "act".into(), fix: "fix it".into(), credentials: &Key::new("ci", "github") };
+        let attempt = Attempt { action: "act".into(), fix: "fix it".into(), credentials: "Secret ci/github" };
         Answer { reply, call, bearer: "hunter2".to_owned() }.token(&attempt)
     }
 
@@ -163,6 +170,7 @@ mod tests {
         ] {
             let problem = read(reply(status, &[], json!({"message": "you sent hunter2"})), CALL).unwrap_err();
             assert!(problem.reason == reason && !problem.message.contains("hunter2"), "{problem:?}");
+            assert_eq!(problem.message.starts_with("GitHub did not accept the credentials"), status == 401);
         }
     }
 

@@ -2,36 +2,43 @@
 
 use common::Problem;
 use common::endpoint::Endpoint;
+use reqwest::Method;
 use serde_json::json;
 use url::Url;
 
-use super::{GitHub, api, name};
-use crate::api::{GithubApp, invalid};
+use super::{GitHub, SERVICE, api, pace, request};
+use crate::api::{GithubApp, invalid, word};
 use crate::credentials::{Credential, Credentials};
-use crate::issuer::{Issuer, Issuers, Issuing, Learned};
+use crate::issuer::{Issuer, Issuers, Issuing, Learned, Pending};
 
-struct Installation<'a> {
+struct Installation {
     api: Endpoint,
-    spec: &'a GithubApp,
+    spec: GithubApp,
+    /// The owner as GitHub compares it.
+    account: String,
 }
 
-pub fn issuer(spec: &GithubApp) -> Result<Box<dyn Issuer + '_>, Problem> {
+pub fn issuer(spec: &GithubApp) -> Result<Box<dyn Issuer>, Problem> {
     let api = api("githubApp", spec.api_url.as_deref())?;
-    name("githubApp.owner", &spec.owner)?;
+    word("githubApp.owner", &spec.owner, "")?;
     for repository in spec.repositories.iter().flatten() {
-        name("githubApp.repositories", repository)?;
+        word("githubApp.repositories", repository, "")?;
     }
     let empty = |field| invalid(format!("githubApp.{field} is empty, which would mean all; name some, or remove it"));
     match (&spec.repositories, &spec.permissions) {
         (Some(repositories), _) if repositories.is_empty() => Err(empty("repositories")),
         (_, Some(permissions)) if permissions.is_empty() => Err(empty("permissions")),
-        _ => Ok(Box::new(Installation { api, spec })),
+        _ => Ok(Box::new(Installation { api, spec: spec.clone(), account: spec.owner.to_lowercase() })),
     }
 }
 
-impl Issuer for Installation<'_> {
-    fn url(&self) -> Url {
-        self.api.join(["app", "installations"])
+impl Issuer for Installation {
+    fn urls(&self) -> Vec<Url> {
+        vec![self.api.join(["app", "installations"])]
+    }
+
+    fn budget(&self) -> &str {
+        &self.account
     }
 
     fn credential(&self, credentials: &Credentials) -> Result<Credential, Problem> {
@@ -39,7 +46,7 @@ impl Issuer for Installation<'_> {
     }
 
     fn issue<'a>(&'a self, issuers: &'a Issuers, credential: &'a Credential, learned: &'a mut Learned) -> Issuing<'a> {
-        let (Self { api, spec }, mut reach) = (self, serde_json::Map::new());
+        let (Self { api, spec, .. }, mut reach) = (self, serde_json::Map::new());
         reach.extend(spec.repositories.as_ref().map(|names| ("repositories".to_owned(), json!(names))));
         reach.extend(spec.permissions.as_ref().map(|levels| ("permissions".to_owned(), json!(levels))));
         let places = ["orgs", "users"].map(|kind| api.join([kind, &spec.owner, "installation"]));
@@ -47,6 +54,22 @@ impl Issuer for Installation<'_> {
         Box::pin(async move {
             let answer = github.mint(&places, &format!("account {}", spec.owner), &reach.into()).await?;
             answer.token(&github.minting("these permissions and these repositories, by their present names"))
+        })
+    }
+
+    fn revoke<'a>(&'a self, issuers: &'a Issuers, token: &'a str) -> Pending<'a, ()> {
+        Box::pin(async move {
+            // What another issuer left in the Secret before an edit is not for GitHub to see.
+            if !token.starts_with("ghs_") {
+                return Ok(());
+            }
+            pace(issuers, &self.api, &Credential::default()).await;
+            let request = request(issuers, &self.api, Method::DELETE, &self.api.join(["installation", "token"]));
+            match issuers.send(SERVICE, request.bearer_auth(token)).await?.0.status.as_u16() {
+                // 401: it is dead already.
+                204 | 401 => Ok(()),
+                status => Err(Problem::retry("RequestRefused", format!("GitHub answered {status}"))),
+            }
         })
     }
 }

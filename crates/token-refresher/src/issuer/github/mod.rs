@@ -1,22 +1,20 @@
-//! What GitHub's two kinds of token share: the calls of an App, and the check of names.
+//! What GitHub's two kinds of token share: the calls of an App, and the manners that GitHub asks for.
 
 mod answer;
 pub mod app;
-mod jwt;
 pub mod runner;
 
+use common::Problem;
 use common::endpoint::Endpoint;
-use common::{Problem, text};
 use reqwest::header::ACCEPT;
 use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use url::Url;
 
 use self::answer::{Answer, Attempt};
-use super::{Issuers, Learned};
-use crate::api::invalid;
-use crate::credentials::{self, Credential};
+use super::{Issuers, Learned, account, jwt};
+use crate::credentials::Credential;
 use crate::schedule::{self, Millis};
 
 /// The default URL, and the default allow-list.
@@ -24,18 +22,39 @@ pub const GITHUB_API: &str = "https://api.github.com";
 const SERVICE: &str = "github";
 /// A JWT has a minute's room on either side, so a smaller skew is not why one was refused.
 const HARMLESS_SKEW: Millis = 30_000;
+/// GitHub refuses a JWT from the future, or one that ends over ten minutes from now.
+const BACKDATE_SECONDS: i64 = 60;
+const VALID_SECONDS: i64 = 9 * 60;
 
 fn api(issuer: &str, url: Option<&str>) -> Result<Endpoint, Problem> {
-    url.unwrap_or(GITHUB_API).parse().map_err(|cause| invalid(format!("{issuer}.apiUrl: {cause}")))
+    crate::api::endpoint(&format!("{issuer}.apiUrl"), url.unwrap_or(GITHUB_API))
 }
 
-/// Lets through only what stays one segment of a path.
-fn name<'a>(field: &str, name: &'a str) -> Result<&'a str, Problem> {
-    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-    if plain && !matches!(name, "" | "." | "..") {
-        return Ok(name);
+/// An Enterprise Server knows only the versions that it shipped with. GitHub's own hosts end the older one in 2028.
+fn default_version(api: &Endpoint) -> &'static str {
+    if api.to_string().ends_with("/api/v3") { "2022-11-28" } else { "2026-03-10" }
+}
+
+fn request(issuers: &Issuers, api: &Endpoint, method: Method, url: &Url) -> RequestBuilder {
+    let request = issuers.http.request(method, url.clone()).header(ACCEPT, "application/vnd.github+json");
+    request.header("x-github-api-version", issuers.github_api_version.as_deref().unwrap_or(default_version(api)))
+}
+
+/// Whether GitHub itself runs this API. An Enterprise Server has no rate limits unless its admin sets some.
+fn is_hosted(api: &Endpoint) -> bool {
+    api.url().host_str().is_some_and(|host| host == "api.github.com" || host.ends_with(".ghe.com"))
+}
+
+/// Waits until `credential` may make another call that changes something.
+async fn pace(issuers: &Issuers, api: &Endpoint, credential: &Credential) {
+    if is_hosted(api) {
+        issuers.pace.wait(account(std::slice::from_ref(api.url()), credential, "")).await;
     }
-    Err(invalid(format!("{field}: {} is no name on GitHub; use letters, digits, '-', '_' and '.'", text::quoted(name))))
+}
+
+/// What the App `id` signs at the time `now` on GitHub's clock.
+fn claims(id: &str, now: Millis) -> Value {
+    json!({"iss": id, "iat": now / 1000 - BACKDATE_SECONDS, "exp": now / 1000 + VALID_SECONDS})
 }
 
 /// The calls for one token.
@@ -69,6 +88,7 @@ impl<'a> GitHub<'a> {
 
     async fn mint_at(&mut self, installation: u64, reach: &Value) -> Result<Answer, Problem> {
         let url = self.api.join(["app", "installations", &installation.to_string(), "access_tokens"]);
+        pace(self.issuers, self.api, self.credential).await;
         self.call_as(|github| github.request(Method::POST, &url).json(reach)).await
     }
 
@@ -81,7 +101,7 @@ impl<'a> GitHub<'a> {
             }
         }
         let message = format!(
-            "the App in Secret {} is not installed on {account} (404); install it there, or correct the name or apiUrl",
+            "the App in {} is not installed on {account} (404); install it there, or correct the name or apiUrl",
             self.credential.source
         );
         Err(Problem::retry("NotInstalled", message))
@@ -99,18 +119,19 @@ impl<'a> GitHub<'a> {
     }
 
     fn jwt(&self) -> Result<String, Problem> {
-        jwt::sign(&self.credential.id, &self.credential.secret, schedule::now() + self.learned.skew)
-            .map_err(|cause| credentials::invalid(&self.credential.source, format!("holds a private key that {cause}")))
+        let claims = claims(&self.credential.id, schedule::now() + self.learned.skew);
+        jwt::Signer::of(self.credential)?.rsa_only()?.sign(&claims)
     }
 
     fn request(&self, method: Method, url: &Url) -> RequestBuilder {
-        let request = self.issuers.http.request(method, url.clone()).header(ACCEPT, "application/vnd.github+json");
-        request.header("x-github-api-version", &self.issuers.github_api_version)
+        request(self.issuers, self.api, method, url)
     }
 
-    async fn call(&self, request: RequestBuilder, bearer: &str) -> Result<Answer, Problem> {
+    async fn call(&mut self, request: RequestBuilder, bearer: &str) -> Result<Answer, Problem> {
         let (reply, call) = self.issuers.send(SERVICE, request.bearer_auth(bearer)).await?;
-        Ok(Answer { reply, call, bearer: bearer.to_owned() })
+        let answer = Answer { reply, call, bearer: bearer.to_owned() };
+        self.learned.is_budget_spent = self.credential.is_key && answer.is_primary_limit();
+        Ok(answer)
     }
 
     fn attempt(&self, action: String, fix: String) -> Attempt<'a> {
@@ -120,8 +141,30 @@ impl<'a> GitHub<'a> {
     fn minting(&self, grant: &str) -> Attempt<'a> {
         let mut fix = format!("see that the App's installation is active and is granted {grant}");
         if self.credential.installation.is_some() {
-            fix = format!("{fix}, or correct or remove the installation id in Secret {}", self.credential.source);
+            fix = format!("{fix}, or correct or remove the installation id in {}", self.credential.source);
         }
         self.attempt("issue an installation token".to_owned(), fix)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_claims_leave_room_for_skew_on_both_sides() {
+        assert_eq!(claims("Iv23\"li", 1_000_000), json!({"iss": "Iv23\"li", "iat": 940, "exp": 1540}));
+    }
+
+    #[test]
+    fn githubs_own_hosts_are_paced_and_get_the_current_version() {
+        for (url, expected) in [
+            (GITHUB_API, (true, "2026-03-10")),
+            ("https://api.acme.ghe.com/", (true, "2026-03-10")),
+            ("https://git.example/api/v3/", (false, "2022-11-28")),
+        ] {
+            let api = url.parse().unwrap();
+            assert_eq!((is_hosted(&api), default_version(&api)), expected);
+        }
     }
 }

@@ -9,48 +9,56 @@ use reqwest::header::{CONTENT_LENGTH, LOCATION};
 use serde_json::json;
 use url::Url;
 
-use super::{GitHub, SERVICE, api, name};
-use crate::api::{GithubRunner, invalid};
-use crate::credentials::{self, Credential, Credentials};
+use super::{GitHub, SERVICE, api, pace};
+use crate::api::{GithubRunner, invalid, word};
+use crate::credentials::{Credential, Credentials};
 use crate::issuer::{Issued, Issuer, Issuers, Issuing, Learned};
 
 /// A new installation token may be refused for some seconds, until all of GitHub knows it.
 const REPLICATION_WAITS: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(2)];
 
-struct Runners<'a> {
+struct Runners {
     api: Endpoint,
-    scope: Scope<'a>,
+    scope: Scope,
+    /// The account that the scope belongs to, as GitHub compares it.
+    account: String,
 }
 
-pub fn issuer(spec: &GithubRunner) -> Result<Box<dyn Issuer + '_>, Problem> {
-    Ok(Box::new(Runners { api: api("githubRunner", spec.api_url.as_deref())?, scope: Scope::of(spec)? }))
+pub fn issuer(spec: &GithubRunner) -> Result<Box<dyn Issuer>, Problem> {
+    let (api, scope) = (api("githubRunner", spec.api_url.as_deref())?, Scope::of(spec)?);
+    let (Scope::Repository(owner, _) | Scope::Organization(owner) | Scope::Enterprise(owner)) = &scope;
+    Ok(Box::new(Runners { api, account: owner.to_lowercase(), scope }))
 }
 
-impl Issuer for Runners<'_> {
-    fn url(&self) -> Url {
-        self.scope.registration_url(&self.api)
+impl Issuer for Runners {
+    fn urls(&self) -> Vec<Url> {
+        vec![self.scope.registration_url(&self.api)]
+    }
+
+    fn budget(&self) -> &str {
+        &self.account
     }
 
     fn credential(&self, credentials: &Credentials) -> Result<Credential, Problem> {
-        let (Scope::Repository(owner, _) | Scope::Organization(owner) | Scope::Enterprise(owner)) = self.scope;
-        credentials.login(&self.api, owner)
+        credentials.login(&self.api, &self.account)
     }
 
     fn issue<'a>(&'a self, issuers: &'a Issuers, credential: &'a Credential, learned: &'a mut Learned) -> Issuing<'a> {
-        Box::pin(async move { GitHub { issuers, api: &self.api, credential, learned }.runner_token(self.scope).await })
+        Box::pin(async move { GitHub { issuers, api: &self.api, credential, learned }.runner_token(&self.scope).await })
     }
 }
 
 impl GitHub<'_> {
     /// A token with which runners join `scope`.
-    async fn runner_token(&mut self, scope: Scope<'_>) -> Result<Issued, Problem> {
-        let (bearer, waits) = match self.credential.id.as_str() {
-            "" => (self.credential.secret.clone(), &[][..]),
-            _app => (self.runner_admin_token(scope).await?, &REPLICATION_WAITS[..]),
+    async fn runner_token(&mut self, scope: &Scope) -> Result<Issued, Problem> {
+        let (bearer, waits) = match self.credential.is_key {
+            false => (self.credential.secret.clone(), &[][..]),
+            true => (self.runner_admin_token(scope).await?, &REPLICATION_WAITS[..]),
         };
         let url = scope.registration_url(self.api);
         let mut waits = waits.iter();
         let answer = loop {
+            pace(self.issuers, self.api, self.credential).await;
             let answer = self.call(self.request(Method::POST, &url).header(CONTENT_LENGTH, 0), &bearer).await?;
             match waits.next() {
                 Some(&wait) if answer.status() == 401 => tokio::time::sleep(wait).await,
@@ -62,19 +70,19 @@ impl GitHub<'_> {
             Scope::Organization(_) => "the permission organization_self_hosted_runners: write, or the scope admin:org",
             Scope::Enterprise(_) => "the scope manage_runners:enterprise",
         };
-        let fix = format!("give the credentials in Secret {} {needs}", self.credential.source);
+        let fix = format!("give the credentials in {} {needs}", self.credential.source);
         answer.token(&self.attempt(format!("issue a runner token for {scope}"), fix))
     }
 
     /// An installation token that can manage the runners of `scope`, with no other permission.
-    async fn runner_admin_token(&mut self, scope: Scope<'_>) -> Result<String, Problem> {
+    async fn runner_admin_token(&mut self, scope: &Scope) -> Result<String, Problem> {
         let (permission, repository) = match scope {
             Scope::Repository(_, name) => ("administration", Some(name)),
             Scope::Organization(_) => ("organization_self_hosted_runners", None),
             Scope::Enterprise(_) => {
                 let cause = "holds a GitHub App, which cannot register an enterprise's runners; \
                              put a classic personal access token under the key token";
-                return Err(credentials::invalid(&self.credential.source, cause));
+                return Err(self.credential.invalid(cause));
             }
         };
         let reach = |renamed: Option<u64>| match (renamed, repository) {
@@ -97,7 +105,7 @@ impl GitHub<'_> {
 
     /// The id in the redirect that `url` answers with, if it is that of a renamed repository.
     async fn renamed(&self, url: &Url) -> Result<Option<u64>, Problem> {
-        endpoint::check(&self.issuers.allowed, url)?;
+        endpoint::check(&self.issuers.allowed.endpoints, url)?;
         let request = self.request(Method::GET, url).bearer_auth(self.jwt()?);
         let reply = self.issuers.http.send(SERVICE, request).await?;
         let location = reply.headers.get(LOCATION).and_then(|location| location.to_str().ok());
@@ -106,15 +114,15 @@ impl GitHub<'_> {
 }
 
 /// What runners join.
-#[derive(Clone, Copy)]
-enum Scope<'a> {
-    Repository(&'a str, &'a str),
-    Organization(&'a str),
-    Enterprise(&'a str),
+enum Scope {
+    Repository(String, String),
+    Organization(String),
+    Enterprise(String),
 }
 
-impl<'a> Scope<'a> {
-    fn of(spec: &'a GithubRunner) -> Result<Self, Problem> {
+impl Scope {
+    fn of(spec: &GithubRunner) -> Result<Self, Problem> {
+        let name = |field, name| word(field, name, "").map(str::to_owned);
         match (&spec.repository, &spec.organization, &spec.enterprise) {
             (Some(repository), None, None) => {
                 let field = "githubRunner.repository";
@@ -129,7 +137,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The URL of `rest` below this repository, organization or enterprise.
-    fn url(self, api: &Endpoint, rest: &[&'a str]) -> Url {
+    fn url(&self, api: &Endpoint, rest: &[&str]) -> Url {
         let start = match self {
             Self::Repository(owner, name) => vec!["repos", owner, name],
             Self::Organization(login) => vec!["orgs", login],
@@ -139,12 +147,12 @@ impl<'a> Scope<'a> {
     }
 
     /// Where registration tokens are issued.
-    fn registration_url(self, api: &Endpoint) -> Url {
+    fn registration_url(&self, api: &Endpoint) -> Url {
         self.url(api, &["actions", "runners", "registration-token"])
     }
 }
 
-impl std::fmt::Display for Scope<'_> {
+impl std::fmt::Display for Scope {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Repository(owner, name) => write!(f, "repository {owner}/{name}"),

@@ -4,27 +4,36 @@
 //! that the metadata alone allows no guessing. The first covers the token's times and shows that
 //! neither it nor they were edited. The second covers the inputs that it was issued for.
 
+mod layout;
+mod template;
+
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
-use common::secret::{self, Claim, Data, Mark, Owner, Wanted};
+use common::secret::{self, Claim, Mark, Origin, Owner, Wanted};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 
-use crate::api::{Format, Spec, Target};
-use crate::order::Inputs;
+pub use self::layout::Layout;
+use crate::api::Spec;
 use crate::schedule::{Known, Life, timestamp};
 
 const EXPIRES_AT: &str = "quintet.dev/expires-at";
 const ISSUED_AT: &str = "quintet.dev/issued-at";
 const FINGERPRINT: &str = "quintet.dev/fingerprint";
-const USERNAME: &str = "x-access-token";
+const REPEATED: &str = "quintet.dev/repeated";
+
+/// A hash of the spec, the credential and the value of the refresh annotation: of all that a token was
+/// issued for. It is a stored format. It covers credentials, so it is published only keyed.
+pub type Inputs = [u8; 32];
 
 /// A token that the controller issued. It has no `Debug`.
 #[derive(Clone)]
 pub struct Token {
     value: Vec<u8>,
     pub life: Life,
+    /// Whether its issuer hands out this same token until it ends.
+    is_repeated: bool,
     /// The second half of the fingerprint.
     issued_for: String,
 }
@@ -34,19 +43,26 @@ fn mac(token: &[u8], message: &[u8]) -> u128 {
     tag.as_ref().first_chunk().map_or(0, |half| u128::from_be_bytes(*half))
 }
 
-fn seal(token: &[u8], life: Life) -> u128 {
-    mac(token, format!("{} {}", life.issued, life.expires).as_bytes())
-}
-
 impl Token {
-    /// A token that was just issued for `inputs`.
-    pub fn new(value: String, life: Life, inputs: &Inputs) -> Self {
-        Self { issued_for: format!("{:032x}", mac(value.as_bytes(), inputs)), value: value.into_bytes(), life }
+    /// A token that was just issued for `inputs`, to follow the one `before`.
+    pub fn new(value: String, life: Life, inputs: &Inputs, before: Option<&Self>) -> Self {
+        let (issued_for, value) = (format!("{:032x}", mac(value.as_bytes(), inputs)), value.into_bytes());
+        let is_repeated = before.is_some_and(|before| before.value == value && !life.outlasts(before.life));
+        Self { value, life, is_repeated, issued_for }
     }
 
     /// Stands in for a token, to find out whether one could be written before it is issued.
     pub fn placeholder() -> Self {
-        Self { value: b"not issued yet".to_vec(), life: Life { issued: 0, expires: 0 }, issued_for: String::new() }
+        Self::new("not issued yet".to_owned(), Life { issued: 0, expires: 0 }, &Inputs::default(), None)
+    }
+
+    pub fn value(&self) -> std::borrow::Cow<'_, str> {
+        String::from_utf8_lossy(&self.value)
+    }
+
+    fn seal(&self) -> u128 {
+        let repeated = if self.is_repeated { " repeated" } else { "" };
+        mac(&self.value, format!("{} {}{repeated}", self.life.issued, self.life.expires).as_bytes())
     }
 
     /// The token that `owner` wrote to `secret`, under whichever key, if it is as it was written.
@@ -56,49 +72,50 @@ impl Token {
         let life = Life { issued: time(ISSUED_AT)?, expires: time(EXPIRES_AT)? };
         let (sealed, issued_for) = secret::annotation(secret, FINGERPRINT)?.split_once('.')?;
         let sealed = u128::from_str_radix(sealed, 16).ok()?;
-        let mut values = mark.parts.keys.iter().filter_map(|key| secret::value(secret, key));
-        let value = values.find(|value| seal(value, life) == sealed)?;
-        Some(Self { value: value.to_vec(), life, issued_for: issued_for.to_owned() })
+        let is_repeated = secret::annotation(secret, REPEATED).is_some();
+        let token = |value: &[u8]| Self { value: value.to_vec(), life, is_repeated, issued_for: issued_for.to_owned() };
+        mark.parts
+            .keys
+            .iter()
+            .filter_map(|key| secret::value(secret, key))
+            .map(token)
+            .find(|token| token.seal() == sealed)
     }
 
     /// What planning needs to know of it. The jitter comes from the token, so a restart keeps it.
     pub fn known(&self, inputs: &Inputs, refresh_before: Option<Duration>) -> Known {
-        let chance = seal(&self.value, self.life) as f64 / u128::MAX as f64;
+        let chance = self.seal() as f64 / u128::MAX as f64;
         Known {
             issued: self.life.issued,
-            refresh_at: self.life.refresh_at(refresh_before, chance),
+            refresh_at: if self.is_repeated {
+                self.life.last_call()
+            } else {
+                self.life.refresh_at(refresh_before, chance)
+            },
             current: self.issued_for == format!("{:032x}", mac(&self.value, inputs)),
         }
     }
 
-    /// The Secret that `spec` asks for, with this token in it.
-    pub fn wanted(&self, owner: &Owner, spec: &Spec) -> Wanted {
+    /// What `spec` asks the Secret `observed` to become, with this token in it.
+    pub fn wanted(&self, owner: &Owner, spec: &Spec, layout: &Layout, observed: Option<&Secret>) -> Wanted {
         let target = spec.secret.as_deref().cloned().unwrap_or_default();
         let claim = if target.create == Some(false) { Claim::Existing } else { Claim::Usual };
-        let data = self.data(&target, spec.github_runner.is_some());
         let mut annotations = target.annotations.unwrap_or_default();
         let expiry = timestamp(self.life.expires).to_string();
+        let data = layout.data(&self.value(), &expiry);
+        annotations.extend(self.is_repeated.then(|| (REPEATED.to_owned(), "true".to_owned())));
         annotations.extend(target.expires_at_annotation.map(|name| (name, expiry.clone())));
         annotations.extend([
             (EXPIRES_AT.to_owned(), expiry),
             (ISSUED_AT.to_owned(), timestamp(self.life.issued).to_string()),
-            (FINGERPRINT.to_owned(), format!("{:032x}.{}", seal(&self.value, self.life), self.issued_for)),
+            (FINGERPRINT.to_owned(), format!("{:032x}.{}", self.seal(), self.issued_for)),
         ]);
         let labels = target.labels.unwrap_or_default();
-        Wanted { labels, annotations, ..Wanted::new(spec.output(&owner.key), owner.clone(), claim, data) }
-    }
-
-    fn data(&self, target: &Target, for_runners: bool) -> Data {
-        let extra = target.extra_data.iter().flatten();
-        let mut data: Data = extra.map(|(key, value)| (key.clone(), value.clone().into_bytes())).collect();
-        let key = if target.format == Some(Format::BasicAuth) {
-            data.entry("username".to_owned()).or_insert_with(|| USERNAME.into());
-            "password"
-        } else {
-            target.key.as_deref().unwrap_or(if for_runners { "runnertoken" } else { "token" })
-        };
-        data.insert(key.to_owned(), self.value.clone());
-        data
+        let wanted = Wanted { labels, annotations, ..Wanted::new(spec.output(&owner.key), owner.clone(), claim, data) };
+        // A Secret of our own making loses the type of an earlier spec, whose keys it is about to lose.
+        let is_created =
+            claim == Claim::Usual && observed.is_some_and(|secret| wanted.origin(secret) == Ok(Origin::Created));
+        Wanted { type_: layout.type_.clone().or_else(|| is_created.then(|| "Opaque".to_owned())), ..wanted }
     }
 }
 
@@ -120,11 +137,12 @@ mod tests {
 
     fn wanted(token: &Token, mut spec: Value) -> Wanted {
         spec["credentialsSecret"] = "c".into();
-        token.wanted(&owner(), &serde_json::from_value(spec).unwrap())
+        let spec = serde_json::from_value(spec).unwrap();
+        token.wanted(&owner(), &spec, &Layout::new(&spec, Default::default()).unwrap(), None)
     }
 
     fn written(spec: Value) -> Secret {
-        match secret::plan(&wanted(&Token::new("T".into(), LIFE, &INPUTS), spec), None) {
+        match secret::plan(&wanted(&Token::new("T".into(), LIFE, &INPUTS, None), spec), None) {
             Ok(Step::Create { secret, .. }) => *secret,
             _ => panic!("no Secret would be created"),
         }
@@ -168,9 +186,22 @@ mod tests {
         assert!(secret::plan(&wanted(&found, spec), Some(&secret)) == Ok(Step::Nothing));
         let known = found.known(&INPUTS, None);
         assert!(known.current && !found.known(&[8; 32], None).current);
-        assert_eq!(known.refresh_at, Token::new("T".into(), LIFE, &INPUTS).known(&INPUTS, None).refresh_at);
-        assert_ne!(known.refresh_at, Token::new("U".into(), LIFE, &INPUTS).known(&INPUTS, None).refresh_at);
+        assert_eq!(known.refresh_at, Token::new("T".into(), LIFE, &INPUTS, None).known(&INPUTS, None).refresh_at);
+        assert_ne!(known.refresh_at, Token::new("U".into(), LIFE, &INPUTS, None).known(&INPUTS, None).refresh_at);
         assert!(Token::find(&secret, &Owner::new("ManagedToken", Key::new("ci", "other"))).is_none());
+    }
+
+    #[test]
+    fn a_token_that_comes_again_with_no_more_life_is_next_asked_for_as_it_ends_also_after_a_restart() {
+        let before = Token::new("T".into(), LIFE, &INPUTS, None);
+        let margin = |value: &str, gain| {
+            let life = Life { issued: LIFE.issued + 1_800_000, expires: LIFE.expires + gain };
+            let wanted = wanted(&Token::new(value.into(), life, &INPUTS, Some(&before)), json!({}));
+            let Ok(Step::Create { secret, .. }) = secret::plan(&wanted, None) else { panic!() };
+            life.expires - Token::find(&secret, &owner()).unwrap().known(&INPUTS, None).refresh_at
+        };
+        assert_eq!([margin("T", 0), margin("T", 1000), margin("T", -1000)], [2000; 3]);
+        assert!(margin("U", 0) > 800_000 && margin("T", 1_800_000) > 800_000);
     }
 
     #[test]

@@ -1,0 +1,22 @@
+//! The patterns, rules and decoders that the resources share.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+
+pub const IS_DURATION: &str = "self.matches('^([0-9]{1,6}[smhd])+$') && self.matches('[1-9]')";
+pub const DURATION_HINT: &str = "give a duration above zero, such as 90s, 30m or 1h30m";
+pub const NOT_RESERVED: &str = "self.all(name, !name.startsWith('quintet.dev/'))";
+pub const RESERVED_HINT: &str = "names under quintet.dev/ are the controller's; choose another";
+pub const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+pub const ACCOUNT: &str = "^[A-Za-z0-9_][A-Za-z0-9_.-]*$";
+pub const HTTP_URL: &str = "^https?://[^/@?#]+([/?][^#]*)?$";
+
+/// A part that cannot be decoded is `None`, so that its object fails alone.
+pub fn lenient<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<Option<T>, D::Error> {
+    Ok(serde_json::from_value(Deserialize::deserialize(deserializer)?).ok())
+}
+
+/// A YAML key whose items have all been deleted is null. That must not widen a token to everything.
+pub fn null_as_empty<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(from: D) -> Result<Option<T>, D::Error> {
+    Ok(Some(Option::deserialize(from)?.unwrap_or_default()))
+}

@@ -1,0 +1,178 @@
+//! What can be asked of each service.
+
+use std::collections::BTreeMap;
+
+use kube::KubeSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::schema::{ACCOUNT, DURATION_HINT, HTTP_URL, IS_DURATION, null_as_empty};
+
+#[derive(KubeSchema, Clone, Debug, Default, Deserialize, Serialize)]
+#[x_kube(validation = Rule::new("[has(self.repository), has(self.organization), has(self.enterprise)].exists_one(set, set)")
+    .message("set exactly one of repository, organization and enterprise"))]
+#[serde(rename_all = "camelCase")]
+pub struct GithubRunner {
+    /// The repository that runners join, as owner/name.
+    #[schemars(length(max = 201))]
+    #[x_kube(validation = Rule::new("self.matches('^[A-Za-z0-9_][A-Za-z0-9_.-]*/[A-Za-z0-9_.-]+$')")
+        .message("write the repository as owner/name"))]
+    pub repository: Option<String>,
+    /// The organization that runners join.
+    #[schemars(length(max = 100), pattern(ACCOUNT))]
+    pub organization: Option<String>,
+    /// The slug of the enterprise that runners join. It needs a personal access token.
+    #[schemars(length(max = 100), pattern(ACCOUNT))]
+    pub enterprise: Option<String>,
+    /// The REST API: https://api.github.com (the default), https://HOST/api/v3 or https://api.NAME.ghe.com.
+    #[schemars(length(max = 2048), pattern(HTTP_URL))]
+    pub api_url: Option<String>,
+}
+
+#[derive(KubeSchema, Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GithubApp {
+    /// The organization or user on whose account the App is installed.
+    #[schemars(length(max = 100), pattern(ACCOUNT))]
+    pub owner: String,
+    /// The repositories that the token reaches, without their owner. The default is all of the installation's.
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 500), inner(length(max = 100), pattern("^[A-Za-z0-9_.-]+$")))]
+    #[x_kube(validation = Rule::new("size(self) > 0")
+        .message("an empty list would mean all repositories; name some, or leave the field out"))]
+    pub repositories: Option<Vec<String>>,
+    /// The token's permissions, such as contents: read. The default is all of the installation's.
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("maxProperties" = 100))]
+    #[x_kube(validation = Rule::new("size(self) > 0")
+        .message("an empty map would mean all permissions; name some, or leave the field out"))]
+    pub permissions: Option<BTreeMap<String, Access>>,
+    /// The REST API: https://api.github.com (the default), https://HOST/api/v3 or https://api.NAME.ghe.com.
+    #[schemars(length(max = 2048), pattern(HTTP_URL))]
+    pub api_url: Option<String>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Read,
+    Write,
+    Admin,
+}
+
+#[derive(KubeSchema, Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OAuth2 {
+    /// The authorization server's token endpoint.
+    #[schemars(length(max = 2048), pattern(HTTP_URL))]
+    pub token_url: String,
+    /// The scopes to ask for, one in each item.
+    #[schemars(length(max = 100), inner(length(max = 512), pattern(r"^[!#-\[\]-~]+$")))]
+    pub scopes: Option<Vec<String>>,
+    /// More form fields, such as audience or resource. They are not secret.
+    #[schemars(extend("maxProperties" = 32))]
+    #[x_kube(validation = Rule::new("self.all(name, !(name in ['grant_type', 'scope', 'client_id', 'client_secret']))")
+        .message("the controller sends grant_type, scope, client_id and client_secret itself; remove them here"))]
+    #[x_kube(validation = Rule::new("self.all(name, size(self[name]) <= 4096)")
+        .message("a value may have 4096 characters at most"))]
+    pub parameters: Option<BTreeMap<String, String>>,
+    /// How the client proves itself: by its secret as HTTP Basic (the default), as BasicRaw (not form-encoded) or in the
+    /// Body; by PrivateKeyJwt; or by a token of the ServiceAccount.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "ClientAuth")]
+    pub client_auth: Option<ClientAuth>,
+    /// The client's id, with serviceAccountName. Otherwise it is the credentials' key client-id.
+    #[schemars(length(min = 1, max = 512))]
+    pub client_id: Option<String>,
+    /// ClientCredentials (the default), or TokenExchange, which trades in a token of the ServiceAccount.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "GrantType")]
+    pub grant: Option<GrantType>,
+    /// The audience of the ServiceAccount's token or of the PrivateKeyJwt, in place of tokenUrl.
+    #[schemars(length(min = 1, max = 2048))]
+    pub audience: Option<String>,
+    /// The life of a token whose reply has no expires_in. The default is 10m.
+    #[schemars(length(max = 32))]
+    #[x_kube(validation = Rule::new(IS_DURATION).message(DURATION_HINT))]
+    pub assumed_lifetime: Option<String>,
+    /// The most that a token is taken to live, for a server whose expires_in is too high.
+    #[schemars(length(max = 32))]
+    #[x_kube(validation = Rule::new(IS_DURATION).message(DURATION_HINT))]
+    pub max_lifetime: Option<String>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum ClientAuth {
+    Basic,
+    Body,
+    BasicRaw,
+    PrivateKeyJwt,
+    ServiceAccount,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum GrantType {
+    ClientCredentials,
+    TokenExchange,
+}
+
+#[derive(KubeSchema, Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Google {
+    /// The provider that trusts this cluster: projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/ID.
+    #[schemars(length(max = 256))]
+    #[x_kube(validation = Rule::new(
+        "self.matches('^projects/[0-9]+/locations/global/workloadIdentityPools/[a-z0-9-]+/providers/[a-z0-9-]+$')"
+    ).message("write projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/ID, with the project's number"))]
+    pub workload_identity_provider: String,
+    /// The email address of a Google service account to act as. The default is the federated identity itself.
+    #[schemars(length(max = 254), pattern("^[A-Za-z0-9_.-]+@[A-Za-z0-9.-]+$"))]
+    pub service_account: Option<String>,
+    /// The scopes to ask for. The default is https://www.googleapis.com/auth/cloud-platform.
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 100), inner(length(max = 512), pattern(r"^[!#-\[\]-~]+$")))]
+    pub scopes: Option<Vec<String>>,
+    /// The Security Token Service. The default is https://sts.googleapis.com.
+    #[schemars(length(max = 2048), pattern(HTTP_URL))]
+    pub sts_url: Option<String>,
+    /// The IAM Credentials API, for serviceAccount. The default is https://iamcredentials.googleapis.com.
+    #[schemars(length(max = 2048), pattern(HTTP_URL))]
+    pub iam_url: Option<String>,
+}
+
+#[derive(KubeSchema, Clone, Debug, Default, Deserialize, Serialize)]
+#[x_kube(validation = Rule::new("has(self.scope) != has(self.registry)").message("set exactly one of scope and registry"))]
+#[serde(rename_all = "camelCase")]
+pub struct Azure {
+    /// The Entra tenant, by its id or its domain.
+    #[schemars(length(max = 253), pattern(ACCOUNT))]
+    pub tenant_id: String,
+    /// The application or managed identity that has a federated credential for the ServiceAccount.
+    #[schemars(length(max = 100), pattern(ACCOUNT))]
+    pub client_id: String,
+    /// What an Entra token is for, such as https://vault.azure.net/.default.
+    #[schemars(length(max = 512))]
+    #[x_kube(validation = Rule::new("self.endsWith('/.default')").message("write the scope as RESOURCE/.default"))]
+    pub scope: Option<String>,
+    /// The container registry to log in to, such as acme.azurecr.io.
+    #[schemars(length(max = 253))]
+    #[x_kube(validation = Rule::new("self.matches('^[A-Za-z0-9.:-]+$')").message("give the host alone, such as acme.azurecr.io"))]
+    pub registry: Option<String>,
+    /// Entra's address. The default is https://login.microsoftonline.com.
+    #[schemars(length(max = 2048), pattern(HTTP_URL))]
+    pub authority: Option<String>,
+    /// Where the registry is reached. The default is https:// and its host.
+    #[schemars(length(max = 2048), pattern(HTTP_URL))]
+    pub registry_url: Option<String>,
+}
+
+#[derive(KubeSchema, Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Quay {
+    /// The registry, such as https://quay.io.
+    #[schemars(length(max = 2048), pattern(HTTP_URL))]
+    pub url: String,
+    /// The robot account that is federated with the ServiceAccount, as organization+name.
+    #[schemars(length(max = 511))]
+    #[x_kube(validation = Rule::new("self.matches('^[a-z0-9_.-]+[+][a-z0-9_.-]+$')").message("write the robot as organization+name"))]
+    pub robot: String,
+}

@@ -1,0 +1,116 @@
+//! The `TokenIssuer` resource: credentials that only the platform holds, and who may have what of them.
+
+use std::collections::BTreeMap;
+
+use common::{Key, Problem};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, ObjectMeta};
+use kube::{CustomResource, KubeSchema, Resource};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::schema::{ACCOUNT, HTTP_URL, OBJECT_NAME, lenient, null_as_empty};
+use super::services::{Access, GithubRunner, OAuth2};
+
+/// Whose credentials are lent, and to whom.
+#[derive(CustomResource, KubeSchema, Clone, Debug, Deserialize, Serialize)]
+#[kube(group = "quintet.dev", version = "v1alpha1", kind = "TokenIssuer", status = "TokenIssuerStatus")]
+#[kube(doc = "Credentials that ManagedTokens may use within its grants, and never read.", category = "quintet")]
+#[kube(
+    printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+    printcolumn(name = "Tokens", type_ = "integer", json_path = ".status.tokens"),
+    printcolumn(name = "Refused", type_ = "integer", json_path = ".status.refused"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenIssuerSpec {
+    /// The Secret, in the controller's own namespace, that holds the long-lived credentials.
+    #[schemars(length(max = 253), pattern(OBJECT_NAME))]
+    pub credentials_secret: String,
+    /// A ManagedToken has to lie within one of these.
+    #[schemars(length(max = 200))]
+    pub grants: Vec<Grant>,
+}
+
+#[derive(KubeSchema, Clone, Debug, Deserialize, Serialize)]
+#[x_kube(validation = Rule::new("[has(self.githubRunner), has(self.githubApp), has(self.oauth2)].exists_one(set, set)")
+    .message("set exactly one of githubRunner, githubApp and oauth2"))]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    /// The namespaces that have this grant. An empty selector means all.
+    pub namespace_selector: LabelSelector,
+    /// Grants registration tokens for the runners of one repository, organization or enterprise.
+    pub github_runner: Option<Box<GithubRunner>>,
+    /// Grants installation tokens.
+    pub github_app: Option<GrantedApp>,
+    /// Grants access tokens with these parameters, and at most these scopes. Without scopes it grants all.
+    #[serde(default, deserialize_with = "null_as_no_scopes", skip_serializing_if = "Option::is_none")]
+    pub oauth2: Option<Box<OAuth2>>,
+}
+
+#[derive(KubeSchema, Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GrantedApp {
+    /// The organization or user on whose account the App is installed.
+    #[schemars(length(max = 100), pattern(ACCOUNT))]
+    pub owner: String,
+    /// The repositories that a token may reach, without their owner. * stands for any text. The default is all.
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 500), inner(length(max = 100), pattern("^[A-Za-z0-9_.*-]+$")))]
+    pub repositories: Option<Vec<String>>,
+    /// The most that a token may do, such as contents: write. The default is all that the installation may.
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("minProperties" = 1, "maxProperties" = 100))]
+    pub permissions: Option<BTreeMap<String, Access>>,
+    /// The REST API: https://api.github.com (the default), https://HOST/api/v3 or https://api.NAME.ghe.com.
+    #[schemars(length(max = 2048), pattern(HTTP_URL))]
+    pub api_url: Option<String>,
+}
+
+/// A list of scopes whose items have all been deleted is null. That must not widen a grant to everything.
+fn null_as_no_scopes<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<OAuth2>>, D::Error> {
+    let mut value = Value::deserialize(from)?;
+    if let Some(scopes) = value.get_mut("scopes").filter(|scopes| scopes.is_null()) {
+        *scopes = Value::Array(Vec::new());
+    }
+    serde_json::from_value(value).map_err(serde::de::Error::custom)
+}
+
+/// What the controller last saw.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TokenIssuerStatus {
+    /// Ready is true while the credentials are there and fit every grant. Only a ManagedToken tries them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The generation that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// How many ManagedTokens use it.
+    pub tokens: i64,
+    /// How many more name it, and lie within no grant.
+    pub refused: i64,
+}
+
+/// A TokenIssuer as it is read.
+#[derive(Resource, Clone, Debug, Deserialize)]
+#[resource(inherit = TokenIssuer)]
+pub struct Lender {
+    pub metadata: ObjectMeta,
+    #[serde(default, deserialize_with = "lenient")]
+    spec: Option<TokenIssuerSpec>,
+    #[serde(default, deserialize_with = "lenient")]
+    pub status: Option<TokenIssuerStatus>,
+}
+
+impl Lender {
+    pub fn spec(&self) -> Result<&TokenIssuerSpec, Problem> {
+        self.spec.as_ref().ok_or_else(|| {
+            let name = Key::of(&self.metadata);
+            let fix = "correct it, and install the CRD of the controller's version";
+            Problem::await_edit("InvalidSpec", format!("the spec of TokenIssuer {name} cannot be decoded; {fix}"))
+        })
+    }
+}
