@@ -11,7 +11,7 @@ use kube::api::{Api, DeleteParams, Patch, PatchParams, PostParams, Preconditions
 
 use super::{Fights, Owner, Step, Wanted, plan, plan_release};
 use crate::guard::ONLY_IF_ABSENT;
-use crate::{Key, Problem, lock, problem, watch};
+use crate::{Key, Problem, lock, problem, turn, watch};
 
 const FIELD_MANAGER: &str = "quintet";
 
@@ -40,6 +40,8 @@ pub async fn get(client: &Client, key: &Key) -> Result<Option<Secret>, Problem> 
 /// Carries out one step. If the Secret has changed since it was read, the problem is a stale one.
 pub async fn write(client: &Client, key: &Key, step: Step) -> Result<Written, Problem> {
     key.check()?;
+    // The client would count this too, but only after an await, in which other passes build their bodies.
+    turn::sending(encoded_values(&step))?;
     let api = Api::<Secret>::namespaced(client.clone(), &key.namespace);
     match step {
         Step::Nothing => Ok(Written::Unchanged),
@@ -60,6 +62,19 @@ pub async fn write(client: &Client, key: &Key, step: Step) -> Result<Written, Pr
             create(&api, key, &secret, by_name, false).await
         }
         Step::Delete(old) => delete(&api, key, &old).await,
+    }
+}
+
+/// How many bytes the values that a step sends take in base64.
+fn encoded_values(step: &Step) -> usize {
+    match step {
+        Step::Create { secret, .. } | Step::Recreate { secret, .. } => {
+            secret.data.iter().flatten().map(|(_, value)| value.0.len() / 3 * 4).sum()
+        }
+        Step::Patch(patch) => {
+            patch["data"].as_object().into_iter().flatten().filter_map(|(_, value)| value.as_str()).map(str::len).sum()
+        }
+        Step::Nothing | Step::Delete(_) => 0,
     }
 }
 
