@@ -56,9 +56,10 @@ async fn run(context: &Context, observed: &mut Observed<'_>, findings: &mut Find
     };
     findings.add_rejections(observed, ingested.is_ok());
     if observed.resource.is_some() && !ingested.as_ref().is_err_and(Problem::is_stale) {
-        deliver(context, observed, findings).await?;
+        let delivered = deliver(context, observed, findings).await;
+        findings.problems.extend(delivered.err());
     }
-    ingested
+    ingested.inspect_err(|_| findings.leave_unrecorded())
 }
 
 /// Reads the data and delivers it. Without usable data nothing is touched, not even a removed target.

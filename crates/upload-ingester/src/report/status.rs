@@ -78,6 +78,14 @@ impl Findings {
         };
     }
 
+    /// Keeps data that the history lacks out of the status. An upload that is held up may have stored it, and
+    /// can put its name to it only while it is news.
+    pub fn leave_unrecorded(&mut self) {
+        if self.found.take().is_some() {
+            self.keys = None;
+        }
+    }
+
     /// Adds the results of a plan that was carried out.
     pub fn add_delivery(&mut self, plan: &Plan) {
         let (entries, problems) = (plan.entries(), plan.problems());

@@ -88,8 +88,8 @@ async fn nameless_upload(trial: &Trial) -> Value {
     trial.run(&trial.install(NAME, json!({})).await).await;
     api.wait_gone("Secret", ns, "upload").await;
     let created = api.list(KIND, ns).await;
-    api.wait_ready(KIND, ns, created[0].name()).await;
-    json!([created.len(), facts(trial).await])
+    let resource = api.wait_ready(KIND, ns, created[0].name()).await;
+    json!([created.len(), resource["status"]["history"][0]["upload"], facts(trial).await])
 }
 
 async fn uploads_in_order(trial: &Trial) -> Value {
