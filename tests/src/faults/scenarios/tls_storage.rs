@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::faults::{Scenario, Trial};
 use crate::pki::{Ca, Pair};
-use crate::{Launch, Object, Release, api, eventually, until};
+use crate::{Controller, Launch, Object, Release, api, eventually, until};
 
 const NAME: &str = "tls-storage";
 const SECRET: &str = "web-tls";
@@ -37,12 +37,12 @@ impl<'a> Story<'a> {
         Self { trial, folders: RefCell::default() }
     }
 
-    async fn run(&self, release: &Release, prepare: impl Fn(Launch) -> Launch) {
+    async fn run(&self, release: &Release, prepare: impl Fn(Launch) -> Launch) -> Controller {
         let note_folder = |launch: Launch| {
             self.folders.borrow_mut().push(launch.path(DIR));
             prepare(launch)
         };
-        self.trial.run_prepared(release, note_folder).await;
+        self.trial.run_prepared(release, note_folder).await
     }
 
     fn secret(&self, name: &str, pair: &Pair) -> Value {
@@ -206,8 +206,10 @@ async fn mirror_and_deletion(trial: &Trial) -> Value {
 async fn deletion_of_both(trial: &Trial) -> Value {
     let (story, release) = (Story::new(trial), trial.install(NAME, json!({"service": "web"})).await);
     release.launch().await.arg("--once").output().await.unwrap();
-    story.run(&release, |launch| launch).await;
-    // It has written nothing yet, so no fault has struck. Once it has filled its folder it knows the CA.
+    let replica = story.run(&release, |launch| launch).await;
+    // It has written nothing yet, so no fault has ended it. Once a pass has succeeded it knows the CA.
+    let passes = async || replica.metric(r#"quintet_reconciles_total{outcome="success"}"#).await;
+    until("a pass to succeed", async || passes().await > Some(0.0)).await;
     let (issued, ca) = (story.served(|_| true).await, story.get(CA_SECRET).await);
     // The CA goes first: it is in memory only, so it could not be restored just after a kill.
     for name in [CA_SECRET, SECRET] {
