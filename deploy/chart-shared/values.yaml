@@ -21,8 +21,9 @@ serviceAccount:
   create: true
   name: ""
   annotations: {}
-rbac:
-  create: true
+
+# A ValidatingAdmissionPolicy on the controller's own writes. auto adds it in the narrow modes of docs/security.md.
+writePolicy: auto
 
 # docs/performance.md says how many objects this is enough for.
 resources:

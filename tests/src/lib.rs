@@ -12,6 +12,7 @@ pub mod etcd;
 pub mod faults;
 pub mod judge;
 pub mod leaks;
+pub mod narrow;
 pub mod pki;
 pub mod pod;
 pub mod release;

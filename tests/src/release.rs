@@ -135,7 +135,9 @@ impl Release {
     /// Lines for the check that a chart grants no verb that goes unused.
     pub(crate) fn verb_log(&self) -> String {
         let mut lines = std::collections::BTreeSet::new();
-        let rules = self.objects("Role").chain(self.objects("ClusterRole")).flat_map(|role| role.items("/rules"));
+        let roles = self.objects("Role").chain(self.objects("ClusterRole"));
+        let is_for_people = |role: &&Value| role.name().ends_with("-admin");
+        let rules = roles.filter(|role| !is_for_people(role)).flat_map(|role| role.items("/rules"));
         for rule in rules {
             for resource in rule.items("/resources") {
                 let verbs = rule.items("/verbs").iter();
@@ -144,7 +146,7 @@ impl Release {
                 );
             }
         }
-        for request in self.requests().iter().filter(|request| request.code != 403) {
+        for request in self.requests().iter().filter(|it| it.code != 403 && it.user_agent.starts_with(&self.chart)) {
             // An apply that creates needs both verbs.
             let creates = (request.code == 201).then_some("create");
             let verbs = [request.verb.as_str()].into_iter().chain(creates);
@@ -161,22 +163,16 @@ pub fn user(namespace: &str, account: &str) -> String {
 
 /// Waits until the authorizer knows of each role among `objects` that is bound to `user`.
 pub async fn wait_for_roles(api: &Api, user: &str, objects: &[Value]) {
-    let is_bound = |role: &&Value| {
-        objects.iter().any(|binding| {
-            let same = binding["roleRef"]["name"] == role.name() && binding["roleRef"]["kind"] == role["kind"];
-            same && binding
-                .items("/subjects")
-                .iter()
-                .any(|subject| user.ends_with(&format!(":{}", subject.text("/name"))))
-        })
-    };
-    for role in objects.iter().filter(is_bound) {
+    let is_ours = |subject: &Value| user.ends_with(&format!(":{}", subject.text("/name")));
+    for binding in objects.iter().filter(|binding| binding.items("/subjects").iter().any(is_ours)) {
+        let is_bound =
+            |role: &&Value| binding["roleRef"]["name"] == role.name() && binding["roleRef"]["kind"] == role["kind"];
         // A role reaches the authorizer whole, so its last rule stands for all.
-        if let Some(rule) = role.items("/rules").last() {
+        if let Some(rule) = objects.iter().find(is_bound).and_then(|role| role.items("/rules").last()) {
             let (resource, subresource) =
                 rule.text("/resources/0").split_once('/').unwrap_or((rule.text("/resources/0"), ""));
             let attributes = json!({
-                "namespace": role.namespace(), "group": rule["apiGroups"][0], "verb": rule["verbs"][0],
+                "namespace": binding.namespace(), "group": rule["apiGroups"][0], "verb": rule["verbs"][0],
                 "resource": resource, "subresource": subresource, "name": rule.text("/resourceNames/0"),
             });
             api.wait_access(user, &attributes, true).await;

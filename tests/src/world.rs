@@ -15,7 +15,7 @@ use crate::controller::{Controller, Launch};
 use crate::judge::Judge;
 use crate::leaks::Planted;
 use crate::release::{self, Release};
-use crate::{daemon, lock, seed, wait};
+use crate::{daemon, lock, narrow, seed, wait};
 
 /// How long nothing must happen before a controller counts as settled.
 const QUIET: Duration = Duration::from_millis(700);
@@ -111,6 +111,10 @@ impl World {
         let name = format!("{}-{suffix}", self.namespace);
         self.api.create(&json!({"kind": "Namespace", "metadata": {"name": name}})).await;
         lock(&self.namespaces).push(name.clone());
+        let releases = lock(&self.releases).clone();
+        for release in releases.iter().filter(|_| narrow::is_on()) {
+            narrow::enrol_all(self, release).await;
+        }
         name
     }
 
@@ -155,9 +159,15 @@ impl World {
 
     /// Like [`World::install`], with a release name and more flags for helm. The error is what helm printed.
     pub async fn try_install(&self, chart: &str, name: &str, values: Value, flags: &[&str]) -> Result<Release, String> {
-        let values = self.with_defaults(chart, values);
+        let mut values = self.with_defaults(chart, values);
+        if narrow::is_on() {
+            values = narrow::narrowed(self, chart, values);
+        }
         let release = Release::install(&self.cluster, chart, (&self.system, name), &values, flags).await?;
         lock(&self.releases).push(release.clone());
+        if narrow::is_on() {
+            narrow::enrol_all(self, &release).await;
+        }
         Ok(release)
     }
 

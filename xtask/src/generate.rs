@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use crate::shell::{self, cargo};
 
 const SHARED_VALUES_FOLLOW: &str = "# The rest is the same in every chart: `cargo xtask generate` writes it.\n";
-const SHARED_TEMPLATES: [&str; 3] = ["_quintet.tpl", "policies.yaml", "monitoring.yaml"];
+const SHARED_TEMPLATES: [&str; 4] = ["_quintet.tpl", "policies.yaml", "write-policy.yaml", "monitoring.yaml"];
 
 /// Deleting a CRD deletes every resource of its kind, so Argo CD, Helm and Flux are each told not to.
 const KEEP_MARKS: &str = "  annotations:
@@ -79,8 +79,12 @@ fn files(controller: &str) -> Result<Vec<(PathBuf, String)>> {
 fn schema(own: &str, shared: &str, values: &str) -> Result<String> {
     let mut schema: Value = serde_json::from_str(own)?;
     let properties = schema["properties"].as_object_mut().context("no properties")?;
-    for (name, definition) in serde_json::from_str::<Map<String, Value>>(shared)? {
-        if values.lines().any(|line| line.trim_start_matches("# ").starts_with(&format!("{name}:"))) {
+    let has = |name: &str| values.lines().any(|line| line.trim_start_matches("# ").starts_with(&format!("{name}:")));
+    for (name, mut definition) in serde_json::from_str::<Map<String, Value>>(shared)? {
+        if name == "rbac" {
+            definition["properties"].as_object_mut().context("no rbac")?.retain(|name, _| has(&format!("  {name}")));
+        }
+        if has(&name) {
             properties.insert(name, definition);
         } else {
             properties.remove(&name);

@@ -8,6 +8,12 @@ use crate::{CONTROLLERS, generate, imports, verbs};
 /// End-to-end tests mostly wait, so more of them run at once than there are cores.
 const E2E_THREADS: &str = "4";
 
+/// The suites of the controllers themselves.
+const NARROW_SUITES: [&str; 6] =
+    ["token_refresher", "upload_ingester", "upload_stores", "pullsecret_merger", "bridge_installation", "tls_storage"];
+/// Parts of test names.
+const NARROW_SAMPLE: [&str; 4] = ["ownership::", "grants::", "accounts::", "registration::"];
+
 /// Everything that CI runs.
 pub fn all() -> Result<()> {
     step("Formatting", || shell::run(&mut cargo(&["fmt", "--all", "--check"])))?;
@@ -20,6 +26,7 @@ pub fn all() -> Result<()> {
     step("Unit tests", || shell::run(&mut cargo(&["test", "--workspace", "--lib", "--bins"])))?;
     step("Examples in rustdoc", || shell::run(&mut cargo(&["test", "--workspace", "--doc"])))?;
     e2e(None)?;
+    step("A sample in the narrow modes", || narrow(&NARROW_SAMPLE))?;
     step("A sample of the fault sweep", || harness_program("sweep", &["--sample", "2", "--jobs", "4"]))
 }
 
@@ -48,6 +55,20 @@ pub fn e2e(filter: Option<&str>) -> Result<()> {
         None => step("Permissions that no test used", verbs::check),
         Some(_) => Ok(()),
     }
+}
+
+/// Runs the controllers' suites in the narrow modes of docs/security.md, and checks that those use all their verbs.
+pub fn e2e_narrow(filter: Option<&str>) -> Result<()> {
+    build()?;
+    verbs::reset()?;
+    step("End-to-end tests in the narrow modes", || narrow(filter.as_slice()))?;
+    filter.map_or_else(|| step("Permissions that no test used", verbs::check), |_| Ok(()))
+}
+
+fn narrow(filters: &[&str]) -> Result<()> {
+    let mut tests = cargo(&["test", "--workspace", "--no-fail-fast"]);
+    tests.args(NARROW_SUITES.iter().flat_map(|suite| ["--test", suite])).arg("--").args(filters);
+    shell::run(tests.env("QUINTET_NARROW", "1").env("RUST_TEST_THREADS", threads()))
 }
 
 /// How many tests with a control plane run at once.

@@ -61,6 +61,18 @@ pub struct ScopeArgs {
     pub watch_namespace: Vec<String>,
 }
 
+/// Flags of the controllers that namespaces can be enrolled with.
+#[derive(Args, Clone, Debug, Default)]
+pub struct EnrollmentArgs {
+    /// Work only in the controller's own namespace, and in those that have a RoleBinding of this name
+    #[arg(long, value_name = "NAME", value_parser = key::name)]
+    pub(crate) enrollment: Option<String>,
+
+    /// The controller's ServiceAccount, for the command that enrols [default: the RoleBinding's name]
+    #[arg(long, value_name = "NAME", value_parser = key::name, requires = "enrollment")]
+    pub(crate) service_account: Option<String>,
+}
+
 /// Flags of the controllers that call a URL which a tenant supplies.
 #[derive(Args, Clone, Debug)]
 pub struct EndpointArgs {

@@ -24,6 +24,7 @@ pub(crate) const DEADLINE: Duration = Duration::from_secs(15);
 pub(crate) const MAX_REPLY: usize = 2 * 1024 * 1024;
 /// A resourceVersion that no object has: an apply that carries it creates, or gets 409.
 pub(crate) const ONLY_IF_ABSENT: &str = "1";
+const SELF_REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 
 pub(crate) fn user_agent(controller: &str) -> String {
@@ -124,7 +125,8 @@ impl Guard {
         turn::sending(request.body().size_hint().lower().try_into().unwrap_or(usize::MAX))?;
         let _seat = self.remote.as_deref().map(Calling::new).transpose()?;
         let _place = if is_watch || is_lease { None } else { Some(self.wait_for_turn().await) };
-        if !is_read && !is_lease {
+        // A standby, too, has to ask what it may watch.
+        if !is_read && !is_lease && request.uri().path() != SELF_REVIEWS {
             self.fence.check()?;
         }
         let exchange = async {

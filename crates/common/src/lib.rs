@@ -37,6 +37,7 @@ pub mod reads;
 mod refusal;
 pub mod report;
 pub mod retry;
+pub mod scope;
 pub mod secret;
 pub mod status;
 pub mod text;

@@ -161,6 +161,11 @@ impl<T> Mirror<T> {
         lock(&self.state).scope_of(namespace).is_some_and(|scope| scope.listed)
     }
 
+    /// Ends the scope of a namespace that is no longer watched.
+    pub(crate) fn uncover(&self, namespace: &str) {
+        lock(&self.state).scopes.remove(namespace);
+    }
+
     /// Whether every scope has been listed in full.
     pub fn is_synced(&self) -> bool {
         *self.synced.borrow()

@@ -7,6 +7,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -14,11 +15,12 @@ use kube::Resource;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::core::Request;
 use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::guard::Streamed;
 use crate::health::Gate;
-use crate::{Key, Problem, Process, list, retry};
+use crate::{Fault, Key, Problem, Process, list, retry};
 
 const PAGE: u32 = 50;
 /// The server ends each watch after this many seconds. One that outlasts them has gone silent.
@@ -51,6 +53,7 @@ pub struct Watch<K> {
     labels: Option<String>,
     page: u32,
     trim: fn(K) -> K,
+    refusals: Option<Arc<Notify>>,
 }
 
 impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
@@ -67,7 +70,7 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
             (scope, gate)
         });
         let client = process.client.clone();
-        Self { client, scopes: scopes.collect(), fields: None, labels: None, page: PAGE, trim: slim }
+        Self { client, scopes: scopes.collect(), fields: None, labels: None, page: PAGE, trim: slim, refusals: None }
     }
 
     /// Watches one object, in the form that a Role with `resourceNames` allows.
@@ -109,6 +112,11 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
         self
     }
 
+    /// Has each 403 told.
+    pub(crate) fn telling(self, refusals: Option<Arc<Notify>>) -> Self {
+        Self { refusals, ..self }
+    }
+
     /// Reports changes for ever. Failures are logged with their fix and retried.
     pub async fn run(self, report: impl FnMut(Change<'_, K>)) -> Infallible {
         let report = RefCell::new(report);
@@ -129,6 +137,9 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
             failures.set(failures.get() + 1);
             let problem = Problem::kube(format_args!("watch {}", Self::describe(scope)), &error);
             tracing::warn!(reason = problem.reason, "{problem}");
+            if Fault::of(&problem) == Some(Fault::Forbidden) {
+                self.refusals.iter().for_each(|refusals| refusals.notify_one());
+            }
             sleep(retry::backoff(failures.get()).min(MAX_WAIT)).await;
         };
         loop {

@@ -9,6 +9,7 @@ use common::args::{LabelArgs, LeaseArgs, OutboundArgs, SharedArgs};
 use common::{Key, key};
 use tracing::level_filters::LevelFilter;
 
+use crate::limits::Limits;
 use crate::rule::{MAX_SOURCES, Rule};
 
 /// Merges registry credentials into pull Secrets. It follows ImagePullSecret resources, or the one
@@ -29,7 +30,7 @@ pub struct Args {
 
     /// Read sources in this namespace only; repeatable [default: all namespaces]
     #[arg(long, value_name = "NS", value_delimiter = ',', value_parser = key::namespace)]
-    source_namespace: Vec<String>,
+    pub source_namespace: Vec<String>,
 
     /// How long the entries of a deleted source stay
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = common::args::duration)]
@@ -42,6 +43,9 @@ pub struct Args {
     /// The MutatingAdmissionPolicy, and its binding, that serve rules with `attach: Pod`
     #[arg(long, value_name = "NAME", value_parser = key::name)]
     pub pod_policy: Option<String>,
+
+    #[command(flatten)]
+    pub limits: Limits,
 
     #[command(flatten)]
     pub shared: SharedArgs,

@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use crate::account::Account;
 use crate::api::Stored;
 use crate::ledger::Ledger;
+use crate::limits::Limits;
 use crate::narrowed::Narrowed;
 use crate::rule::{AccountNames, Places, Rule};
 use crate::selector::{Matcher, Traits};
@@ -21,20 +22,12 @@ pub struct Cluster {
     pub pods: Narrowed<Vec<Matcher>, Vec<usize>>,
     pub accounts: Narrowed<AccountNames, Account>,
     pub ledger: Ledger,
+    pub limits: Limits,
 }
 
 pub struct Resource {
     pub stored: Stored,
     pub rule: Result<Rule, Problem>,
-}
-
-impl From<Stored> for Resource {
-    fn from(mut stored: Stored) -> Self {
-        let rule = Rule::from_resource(&stored);
-        stored.spec.take();
-        stored.metadata.annotations.iter_mut().for_each(|all| all.retain(|name, _| name == RETAIN_ANNOTATION));
-        Self { stored, rule }
-    }
 }
 
 #[derive(PartialEq)]
@@ -63,6 +56,14 @@ pub fn keep_account(names: &AccountNames, found: &ServiceAccount) -> Option<Acco
 }
 
 impl Cluster {
+    /// What is kept of a resource.
+    pub fn resource(&self, mut stored: Stored) -> Resource {
+        let rule = self.limits.rule(&stored);
+        stored.spec.take();
+        stored.metadata.annotations.iter_mut().for_each(|all| all.retain(|name, _| name == RETAIN_ANNOTATION));
+        Resource { stored, rule }
+    }
+
     /// Derives from the rules which Secrets, Pods and ServiceAccounts matter.
     pub fn narrow(&self, rules: &[Rule]) {
         self.ledger.narrow_to(rules.iter().map(|rule| rule.secret.name.clone()).collect());
@@ -76,7 +77,7 @@ impl Cluster {
 
     /// Takes in the result of a write to a resource. Its precondition shows that the spec is the same.
     pub fn remember(&self, stored: Stored) {
-        self.resources.put(&stored.metadata.clone(), stored.into());
+        self.resources.put(&stored.metadata.clone(), self.resource(stored));
     }
 
     /// Every namespace that `rule` might select.

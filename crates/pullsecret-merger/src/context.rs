@@ -12,6 +12,7 @@ use crate::api::{FINALIZER, Stored};
 use crate::args::Args;
 use crate::cluster::Cluster;
 use crate::job::Job;
+use crate::ledger::Ledger;
 use crate::memory::Memory;
 
 pub struct Context {
@@ -26,19 +27,11 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(process: Process, args: Args) -> anyhow::Result<Self> {
+    pub fn new(process: Process, args: Args, ledger: Ledger) -> anyhow::Result<Self> {
         let (http, reporter) = (Http::new(&process, &args.outbound)?, Reporter::new(&process));
         let (reads, endings) = (Reads::new(Queue::by_tenant(Job::tenant)), Endings::new(&process, FINALIZER, true));
-        Ok(Self {
-            process,
-            args,
-            http,
-            reads,
-            reporter,
-            endings,
-            cluster: Cluster::default(),
-            memory: Memory::default(),
-        })
+        let cluster = Cluster { ledger, limits: args.limits.clone(), ..Cluster::default() };
+        Ok(Self { process, args, http, reads, reporter, endings, cluster, memory: Memory::default() })
     }
 
     pub fn process(&self) -> &Process {

@@ -4,8 +4,9 @@
 //! last seen to hold a given content: while that version stands, the copy need not be read.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use common::mirror::Mirror;
 use common::secret::{Mark, Origin};
@@ -20,7 +21,9 @@ use crate::rule::Rule;
 
 #[derive(Default)]
 pub struct Ledger {
-    pub lines: Mirror<Line>,
+    all: Mirror<Line>,
+    /// In its place, where each name has a watch of its own.
+    named: BTreeMap<String, Mirror<Line>>,
     /// The names of all rules' Secrets.
     names: RefCell<BTreeSet<String>>,
     /// Where a write may or may not have happened, or an assumption proved wrong.
@@ -41,19 +44,57 @@ struct Settled {
 }
 
 impl Ledger {
+    /// For a watch of each of these names, or for one of all Secrets if there are none.
+    pub fn by_name(names: &[String]) -> Self {
+        Self { named: names.iter().map(|name| (name.clone(), Mirror::default())).collect(), ..Self::default() }
+    }
+
+    /// The name that each watch is to select, which is empty for all.
+    pub fn watches(&self) -> impl Iterator<Item = &str> {
+        self.named.keys().map(String::as_str).chain(self.named.is_empty().then_some(""))
+    }
+
+    fn lines(&self, name: &str) -> &Mirror<Line> {
+        self.named.get(name).unwrap_or(&self.all)
+    }
+
+    fn get(&self, key: &Key) -> Option<Arc<Line>> {
+        self.lines(&key.name).get(key)
+    }
+
+    pub fn version(&self, key: &Key) -> Option<u64> {
+        self.lines(&key.name).version(key)
+    }
+
+    pub fn count(&self) -> usize {
+        self.watches().map(|name| self.lines(name).count()).sum()
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.watches().all(|name| self.lines(name).is_synced())
+    }
+
+    pub async fn synced(&self) {
+        futures::future::join_all(self.watches().map(|name| self.lines(name).synced())).await;
+    }
+
     pub fn narrow_to(&self, names: BTreeSet<String>) {
         self.names.replace(names);
     }
 
-    /// Takes in what the watch reports. `changed` hears of each Secret that is news, and whether a list brought it.
-    pub fn take_in<K: Resource>(&self, change: Change<'_, K>, changed: impl Fn(&Key, bool)) {
+    /// Takes in what the watch of `name` reports. `changed` hears of each Secret that is news, and whether a list brought it.
+    pub fn take_in<K: Resource>(&self, name: &str, change: Change<'_, K>, changed: impl Fn(&Key, bool)) {
         // A Secret that is older than the rule which wants its name has no line.
         if let Change::Deleted(secret) = &change
             && self.names.borrow().contains(&Key::of(secret.meta()).name)
         {
             changed(&Key::of(secret.meta()), false);
         }
-        self.lines.take_in(change, |secret| self.line(secret.meta()), |update| changed(update.key, update.listed));
+        self.lines(name).take_in(
+            change,
+            |secret| self.line(secret.meta()),
+            |update| changed(update.key, update.listed),
+        );
     }
 
     fn line(&self, metadata: &ObjectMeta) -> Option<Line> {
@@ -61,30 +102,30 @@ impl Ledger {
         (holder.is_some() || self.names.borrow().contains(&key.name)).then(|| Line {
             // A copy that only waits for someone's finalizer needs no more clean-up.
             holder: holder.filter(|_| metadata.deletion_timestamp.is_none()),
-            settled: self.lines.get(&key).map(|old| old.settled.clone()).unwrap_or_default(),
+            settled: self.get(&key).map(|old| old.settled.clone()).unwrap_or_default(),
         })
     }
 
     /// Notes that a copy was read or written, and holds `content`.
     pub fn settle(&self, secret: &Secret, content: &Rc<Content>) {
         let (metadata, key) = (&secret.metadata, Key::of(&secret.metadata));
-        self.line(metadata).into_iter().for_each(|line| self.lines.put(metadata, line));
+        self.line(metadata).into_iter().for_each(|line| self.lines(&key.name).put(metadata, line));
         self.doubted.borrow_mut().remove(&key);
         let created = Mark::of(metadata).is_some_and(|mark| mark.origin == Origin::Created);
         let (version, recallable) = (key::version(metadata), created && secret.immutable != Some(true));
-        if let Some(line) = self.lines.get(&key) {
+        if let Some(line) = self.get(&key) {
             line.settled.replace(Some(Settled { version, content: content.clone(), recallable }));
         }
     }
 
     fn settled(&self, key: &Key) -> Option<Settled> {
-        let settled = self.lines.get(key)?.settled.borrow().clone()?;
-        (self.lines.version(key) == Some(settled.version) && !self.doubted.borrow().contains(key)).then_some(settled)
+        let settled = self.get(key)?.settled.borrow().clone()?;
+        (self.version(key) == Some(settled.version) && !self.doubted.borrow().contains(key)).then_some(settled)
     }
 
     /// What a read would give, as far as the rule's own parts go. `None` if only a read can tell.
     pub fn recall(&self, key: &Key) -> Option<Option<Secret>> {
-        if self.lines.get(key).is_none() && !self.doubted.borrow().contains(key) {
+        if self.get(key).is_none() && !self.doubted.borrow().contains(key) {
             return Some(None);
         }
         let settled = self.settled(key).filter(|settled| settled.recallable)?;
@@ -102,15 +143,16 @@ impl Ledger {
     }
 
     pub fn is_held_by(&self, key: &Key, rule: &Rule) -> bool {
-        self.lines.get(key).is_some_and(|line| line.holder.as_ref().is_some_and(|holder| holder.is(rule)))
+        self.get(key).is_some_and(|line| line.holder.as_ref().is_some_and(|holder| holder.is(rule)))
     }
 
     /// What `pick` makes of each copy of `rule`, and of what that held when it was last settled.
     pub fn held_by<R>(&self, rule: &Rule, mut pick: impl FnMut(&Key, Option<&Content>) -> Option<R>) -> Vec<R> {
-        self.lines.select(None, |key, line| {
+        let mut pick = |key: &Key, line: &Arc<Line>| {
             line.holder.as_ref().filter(|holder| holder.is(rule))?;
             pick(key, line.settled.borrow().as_ref().map(|settled| &*settled.content))
-        })
+        };
+        self.watches().flat_map(|name| self.lines(name).select(None, &mut pick)).collect()
     }
 }
 
@@ -135,7 +177,7 @@ mod tests {
 
     fn is_news(ledger: &Ledger, change: Change<'_, Secret>) -> bool {
         let news = std::cell::Cell::new(false);
-        ledger.take_in(change, |_, _| news.set(true));
+        ledger.take_in("", change, |_, _| news.set(true));
         news.get()
     }
 

@@ -15,6 +15,7 @@ mod files;
 mod issuer;
 mod job;
 mod ledger;
+mod limits;
 mod memory;
 mod merge;
 mod narrowed;
@@ -40,6 +41,7 @@ use kube::CustomResourceExt;
 
 use crate::args::{Args, Command};
 use crate::context::Context;
+use crate::ledger::Ledger;
 
 const NAME: &str = "pullsecret-merger";
 
@@ -69,7 +71,8 @@ fn control(mut args: Args) -> ExitCode {
         if args.declines_election() {
             tracing::warn!("a leader is elected even with --enable-leader-election=false; remove the flag");
         }
-        let context = &Context::new(process, args)?;
+        let ledger = Ledger::by_name(&args.limits.secret_name);
+        let context = &Context::new(process, args, ledger)?;
         let (shared, lease) = ((context.reads(), context.reporter()), Some(&context.args().lease));
         let (term, pass) =
             (async || watches::wake_all(context).await, async |job| reconcile::reconcile(context, job).await);

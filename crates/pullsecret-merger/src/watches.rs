@@ -6,6 +6,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use common::mirror::{Mirror, Update};
+use common::scope::Scope;
 use common::watch::{Change, Watch};
 use common::{Key, finalizer};
 use futures::future::join_all;
@@ -36,30 +37,45 @@ pub async fn follow(context: &Context) -> Infallible {
         let inputs = rule.sources.iter().cloned().chain([state::secret_of(rule, &process.namespace).0]);
         let inputs =
             inputs.map(|key| Watch::<SecretMeta>::named(process, &key).run(|change| context.reads().hear(&change)));
-        let target = Watch::named(process, &rule.owner.key).run(|change| secret_changed(context, change));
+        let target = Watch::named(process, &rule.owner.key).run(|change| secret_changed(context, "", change));
         return tokio::join!(target, join_all(inputs)).0;
     }
     let resources = Watch::<Stored>::new(process, &[]).run(|change| {
         context.endings().hear(&change);
-        cluster.resources.take_in(change, |it| Some(it.into()), |update| rule_changed(context, &update));
+        cluster.resources.take_in(change, |it| Some(cluster.resource(it)), |update| rule_changed(context, &update));
     });
     let namespaces = cluster.namespaces.follow(
         Watch::<PartialObjectMeta<core::Namespace>>::new(process, &[]).page_size(SMALL_OBJECTS_PAGE),
         |found| Some(found.metadata.into()),
         |update| scope_changed(context, &update.key.name, &update),
     );
-    let secrets = Watch::new(process, &[]);
+    let copies = cluster.ledger.watches().map(|name| {
+        let watch = if name.is_empty() { Watch::new(process, &[]) } else { Watch::named(process, &Key::new("", name)) };
+        watch.run(move |change| secret_changed(context, name, change))
+    });
+    let copies = join_all(copies);
     // The rules say which of these objects are worth keeping.
     let narrowed = async {
         tokio::join!(cluster.resources.synced(), cluster.namespaces.synced());
         narrow(context);
         tokio::join!(
-            secrets.run(|change| secret_changed(context, change)),
+            copies,
             cluster.pods.run(async |filter, pods| follow_pods(context, filter, pods).await, || resume(context)),
             cluster.accounts.run(async |names, all| follow_accounts(context, names, all).await, || resume(context)),
         )
     };
-    tokio::join!(resources, namespaces, narrowed).0
+    tokio::join!(resources, namespaces, narrowed, follow_inputs(context)).0
+}
+
+/// Where copies are watched by name, the sources and the state need watches of their own.
+async fn follow_inputs(context: &Context) {
+    let (process, args) = (context.process(), context.args());
+    if !args.limits.secret_name.is_empty() {
+        let namespaces = [&args.source_namespace[..], &[process.namespace.to_string()]].concat();
+        let inputs = Scope::new(process, &namespaces, &Default::default());
+        let hear = |change: Change<'_, SecretMeta>| context.reads().hear(&change);
+        inputs.each::<SecretMeta>(async |scope| inputs.watch(scope).run(hear).await, |_| {}).await;
+    }
 }
 
 /// Starts a term as the leader from every rule, and forgets at its end what may then go stale.
@@ -72,7 +88,7 @@ pub async fn wake_all(context: &Context) -> Infallible {
         }
     }
     let _term = Term(context);
-    context.cluster().ledger.lines.synced().await;
+    context.cluster().ledger.synced().await;
     let flagged = context.args().rule.iter().map(|rule| rule.owner.key.clone());
     for key in context.cluster().resources.keys().into_iter().chain(flagged) {
         wake(context, Job::Rule(key.name), false);
@@ -88,7 +104,7 @@ fn wake(context: &Context, job: Job, in_bulk: bool) {
 
 /// Asks for a report soon. The wait batches changes, and grows with what a report has to survey.
 pub fn wake_report(context: &Context, rule: &str) {
-    let wait = Duration::from_micros(250_000 + 500 * context.cluster().ledger.lines.count() as u64);
+    let wait = Duration::from_micros(250_000 + 500 * context.cluster().ledger.count() as u64);
     context.reads().queue().add_after(Job::Report(rule.to_owned()), wait);
 }
 
@@ -145,10 +161,13 @@ fn scope_changed<T: PartialEq>(context: &Context, namespace: &str, update: &Upda
     }
 }
 
-fn secret_changed(context: &Context, change: Change<'_, SecretMeta>) {
+/// Takes in a change from the watch of Secrets of this `name`, or of all.
+fn secret_changed(context: &Context, name: &str, change: Change<'_, SecretMeta>) {
     let list_is_done = matches!(change, Change::ListDone(_));
-    context.reads().hear(&change);
-    context.cluster().ledger.take_in(change, |key, listed| {
+    if name.is_empty() {
+        context.reads().hear(&change);
+    }
+    context.cluster().ledger.take_in(name, change, |key, listed| {
         // Before its first rollout, a term has no use for a pass over a copy.
         if !context.memory().runs.borrow().is_empty() {
             wake(context, Job::Copy(key.clone()), listed);

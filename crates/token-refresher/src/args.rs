@@ -1,7 +1,7 @@
 //! The command line.
 
 use clap::{Parser, Subcommand};
-use common::args::{LeaseArgs, OutboundArgs, ScopeArgs, SharedArgs};
+use common::args::{EnrollmentArgs, LeaseArgs, OutboundArgs, ScopeArgs, SharedArgs};
 use common::endpoint::Endpoint;
 use k8s_openapi::jiff::civil::Date;
 
@@ -28,6 +28,9 @@ pub struct Args {
 
     #[command(flatten)]
     pub scope: ScopeArgs,
+
+    #[command(flatten)]
+    pub enrollment: EnrollmentArgs,
 
     #[command(flatten)]
     pub outbound: OutboundArgs,

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use common::args::EnrollmentArgs;
 use common::ending::Endings;
 use common::mirror::Mirror;
 use common::queue::Queue;
 use common::reads::Reads;
 use common::report::Reporter;
+use common::scope::Scope;
 use common::secret::Outputs;
 use common::{Key, Process, lock};
 
@@ -28,6 +30,8 @@ pub struct Context {
     issuers: Issuers,
     /// Empty means the whole cluster.
     namespaces: Vec<String>,
+    /// Those whose Secrets it works on.
+    scope: Scope,
     outputs: Mutex<Outputs>,
     reads: Reads<Key>,
     reporter: Reporter,
@@ -44,12 +48,13 @@ impl Drop for Term<'_> {
 }
 
 impl Context {
-    pub fn new(process: Process, issuers: Issuers, namespaces: Vec<String>) -> Self {
+    pub fn new(process: Process, issuers: Issuers, namespaces: Vec<String>, enrollment: &EnrollmentArgs) -> Self {
         let (reads, reporter) =
             (Reads::new(Queue::by_tenant(|key: &Key| key.namespace.clone())), Reporter::new(&process));
         let (outputs, memories, tokens, marked) = Default::default();
         let mirrors = Mirrors { tokens, endings: Endings::new(&process, FINALIZER, namespaces.is_empty()), marked };
-        Self { process, issuers, namespaces, outputs, reads, reporter, mirrors, memories }
+        let scope = Scope::new(&process, &namespaces, enrollment);
+        Self { process, issuers, namespaces, scope, outputs, reads, reporter, mirrors, memories }
     }
 
     /// Starts a spell as the leader. Its end drops all that the passes remember.
@@ -59,6 +64,10 @@ impl Context {
 
     pub fn namespaces(&self) -> &[String] {
         &self.namespaces
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.scope
     }
 
     pub fn process(&self) -> &Process {

@@ -56,7 +56,7 @@ async fn run(process: Process, args: &Args) -> anyhow::Result<()> {
     let http = Http::new(&process, &args.outbound)?;
     let allowed = Allowed { endpoints: args.allow_endpoint.clone(), audiences: args.allow_audience.clone() };
     let issuers = Issuers::new(http, process.client.clone(), allowed, args.github_api_version.clone());
-    let context = Context::new(process, issuers, args.scope.watch_namespace.clone());
+    let context = Context::new(process, issuers, args.scope.watch_namespace.clone(), &args.enrollment);
     let term = async || {
         let _term = context.term();
         watches::wake_all(&context, None);

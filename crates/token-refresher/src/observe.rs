@@ -87,6 +87,17 @@ pub async fn observe<'a>(
     })
 }
 
+/// What there is to know in a namespace that is not served. A deleted ManagedToken is let go, so that nothing hangs.
+pub fn from_outside(object: &Managed, is_gone: bool, problem: Problem) -> Result<Observed<'_>, Problem> {
+    if !is_gone && !object.is_deleted() {
+        return Err(problem);
+    }
+    let owner = Owner::new(KIND, Key::of(&object.metadata));
+    tracing::warn!(object = %owner.key, reason = problem.reason, "its Secret is out of reach, and stays if its namespace does");
+    let (revoker, order, output, placed, former) = Default::default();
+    Ok(Observed { owner, object, ending: Some(Ending::Retain), revoker, is_gone, order, output, placed, former })
+}
+
 async fn read_order(
     context: &Context,
     key: &Key,

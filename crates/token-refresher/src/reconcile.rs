@@ -1,5 +1,6 @@
 //! One pass over one ManagedToken or TokenIssuer: observe, plan, apply, report.
 
+use common::scope::Standing;
 use common::{Fault, Key, Outcome, Problem, lock};
 
 use crate::api::Managed;
@@ -40,13 +41,19 @@ async fn token(context: &Context, key: Key) -> Outcome {
         context.reporter().forget(&key);
         return Ok(None);
     };
-    // The end of that list brings a pass. One scope that fails holds up no other.
-    if !context.mirrors().marked.covers(&key.namespace) {
-        return Ok(None);
-    }
+    let outside = match context.scope().standing(&key.namespace) {
+        Standing::Served if context.mirrors().marked.covers(&key.namespace) => None,
+        Standing::Outside(problem) => Some(problem),
+        // The end of its list brings a pass. One scope that fails holds up no other.
+        Standing::Served | Standing::Unknown => {
+            lock(context.memories()).insert(key, memory);
+            return Ok(None);
+        }
+    };
     let expires = object.status.as_ref().and_then(|status| Some(status.expires_at.as_ref()?.0.as_millisecond()));
     let mut progress = Progress { memory, changed: None, expires, refresh_at: None, is_postponed: false };
-    let result = Box::pin(work(context, &object, is_gone, &mut progress)).await;
+    let result = Box::pin(work(context, &object, is_gone, outside, &mut progress)).await;
+    let result = result.inspect_err(|problem| context.scope().note(&key.namespace, problem));
     if is_gone && result.is_ok() {
         context.mirrors().endings.settled(&key);
         // That pass forgets it.
@@ -57,8 +64,17 @@ async fn token(context: &Context, key: Key) -> Outcome {
     outcome
 }
 
-async fn work(context: &Context, object: &Managed, is_gone: bool, progress: &mut Progress) -> Result<(), Problem> {
-    let observed = observe::observe(context, object, is_gone, &progress.memory.written).await?;
+async fn work(
+    context: &Context,
+    object: &Managed,
+    is_gone: bool,
+    outside: Option<Problem>,
+    progress: &mut Progress,
+) -> Result<(), Problem> {
+    let observed = match outside {
+        Some(problem) => observe::from_outside(object, is_gone, problem)?,
+        None => observe::observe(context, object, is_gone, &progress.memory.written).await?,
+    };
     if let Some(order) = &observed.order {
         progress.expires = observed.placed.as_ref().map(|token| token.life.expires);
         order.iter().for_each(|order| progress.memory.expect(order.inputs));

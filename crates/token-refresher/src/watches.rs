@@ -6,15 +6,14 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use common::mirror::Mirror;
+use common::scope::{self, Scope};
 use common::secret::Mark;
 use common::watch::{Change, Watch};
 use common::{Key, retry};
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::PostParams;
+use kube::Resource;
 use kube::core::PartialObjectMeta;
-use kube::{Api, Resource};
 
 use crate::api::token_issuer::TokenIssuer;
 use crate::api::{KIND, Managed};
@@ -24,13 +23,15 @@ use crate::report;
 /// How often to look whether TokenIssuers have become available.
 const PROBE: Duration = Duration::from_secs(30);
 
-/// Follows the namespaces that are served, for ever.
+/// Follows the namespaces that are served, for ever. ManagedTokens are followed beyond them, to report and let go.
 pub async fn follow(context: &Context) -> Infallible {
-    let (process, namespaces) = (context.process(), context.namespaces());
-    let (tokens, secrets) = (Watch::new(process, namespaces), Watch::new(process, namespaces));
+    let Mirrors { tokens, marked, .. } = context.mirrors();
+    let (listed, served) = (Scope::new(context.process(), context.namespaces(), &Default::default()), context.scope());
+    let tokens = async |scope: Option<&str>| listed.mirror(scope, tokens, |it| token_changed(context, it)).await;
+    let secrets = async |scope: Option<&str>| served.mirror(scope, marked, |it| secret_changed(context, it)).await;
     tokio::select! {
-        never = tokens.run(|change| token_changed(context, change)) => never,
-        never = secrets.run(|change| secret_changed(context, change)) => never,
+        never = listed.each::<Managed>(tokens, |_| {}) => never,
+        never = served.each::<Secret>(secrets, |scope| wake_all(context, scope)) => never,
     }
 }
 
@@ -122,15 +123,7 @@ pub async fn follow_lenders(context: &Context) -> Infallible {
 
 /// Asks in ways that every account may, so that an install without the CRD or the role sees no 403.
 async fn may_list_lenders(client: &kube::Client) -> kube::Result<bool> {
-    let (group, resource) = (TokenIssuer::group(&()).into_owned(), TokenIssuer::plural(&()).into_owned());
     let served = client.list_api_group_resources(&TokenIssuer::api_version(&())).await?;
-    if !served.resources.iter().any(|served| served.name == resource) {
-        return Ok(false);
-    }
-    let [group, resource, verb] = [group, resource, "list".to_owned()].map(Some);
-    let resource_attributes = Some(ResourceAttributes { group, resource, verb, ..Default::default() });
-    let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
-    let review = SelfSubjectAccessReview { spec, ..Default::default() };
-    let review = Api::all(client.clone()).create(&PostParams::default(), &review).await?;
-    Ok(review.status.is_some_and(|status| status.allowed))
+    let is_served = served.resources.iter().any(|served| served.name == TokenIssuer::plural(&()));
+    Ok(is_served && scope::may_list::<TokenIssuer>(client, None).await?)
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::{Parser, Subcommand};
-use common::args::{EndpointArgs, LeaseArgs, OutboundArgs, ScopeArgs, SharedArgs};
+use common::args::{EndpointArgs, EnrollmentArgs, LeaseArgs, OutboundArgs, ScopeArgs, SharedArgs};
 
 use crate::commands;
 use crate::store::StoreArgs;
@@ -32,6 +32,9 @@ pub struct Args {
 
     #[command(flatten)]
     pub scope: ScopeArgs,
+
+    #[command(flatten)]
+    pub enrollment: EnrollmentArgs,
 
     #[command(flatten)]
     pub lease: LeaseArgs,

@@ -6,6 +6,7 @@ use common::mirror::Mirror;
 use common::queue::Queue;
 use common::reads::Reads;
 use common::report::Reporter;
+use common::scope::Scope;
 use common::{Key, Process};
 use kube::core::DeserializeGuard;
 
@@ -23,6 +24,8 @@ pub struct Context {
     /// That of `--migrate-from`.
     old_store: Option<Box<dyn Store>>,
     rules: Rules,
+    /// The namespaces whose Secrets it works on.
+    scope: Scope,
     /// Only to follow `--ca-bundle`, if that is given.
     trust: Option<Http>,
     endings: Endings<DeserializeGuard<RemoteSecret>>,
@@ -72,6 +75,7 @@ impl Context {
                 uploader_policy: args.uploader_policy,
                 delete_rejected_after: args.delete_rejected_after,
             },
+            scope: Scope::new(&process, &args.scope.watch_namespace, &args.enrollment),
             trust: args.outbound.ca_bundle.as_ref().map(|_| Http::new(&process, &args.outbound)).transpose()?,
             endings: Endings::new(&process, names::STORAGE_FINALIZER, args.scope.watch_namespace.is_empty()),
             mirrors: Mirrors::default(),
@@ -96,6 +100,10 @@ impl Context {
 
     pub fn rules(&self) -> &Rules {
         &self.rules
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.scope
     }
 
     pub fn ca_bundle(&self) -> Option<String> {

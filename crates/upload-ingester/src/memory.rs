@@ -35,8 +35,8 @@ pub struct Uploads {
     pub failing: HashMap<Key, Failing>,
     /// The names under which an Event of ours may exist, and when that was last so.
     pub events: HashMap<Key, Instant>,
-    /// Whether `events` includes those of earlier leaders.
-    pub surveyed: bool,
+    /// The namespaces for which `events` includes those of earlier leaders. The empty name stands for all.
+    pub surveyed: HashSet<String>,
 }
 
 pub struct Failing {
@@ -87,6 +87,10 @@ impl Memory {
 }
 
 impl Uploads {
+    pub fn may_have_event(&self, key: &Key) -> bool {
+        self.events.contains_key(key) || !(self.surveyed.contains("") || self.surveyed.contains(&key.namespace))
+    }
+
     /// Records that an Event of this name may exist.
     pub fn confirm(&mut self, event: Key) {
         if self.events.len() == self.events.capacity() {

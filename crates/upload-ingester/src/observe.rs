@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 
+use common::scope::Standing;
 use common::{Key, Problem, list, retry, secret};
 use k8s_openapi::api::core::v1::{Event, Secret, ServiceAccount};
 use kube::api::{Api, ListParams};
@@ -108,17 +109,36 @@ pub async fn upload(context: &Context, pending: &Pending) -> Result<Option<Uploa
 pub async fn events(context: &Context) -> Infallible {
     let params = ListParams::default().fields(&format!("reason={}", names::UPLOAD_FAILED)).limit(200);
     let confirm = |event: Event| context.memory().uploads().confirm(Key::of(&event.metadata));
-    let watched = &context.rules().watched;
-    for scope in watched.iter().map(|namespace| Some(namespace.as_str())).chain(watched.is_empty().then_some(None)) {
-        for failures in 1.. {
-            let Err(error) = list::each(&context.process().client, scope, params.clone(), confirm).await else { break };
-            let problem = Problem::kube("list the Events of failing uploads", &error);
-            tracing::warn!(reason = problem.reason, "{problem}");
-            tokio::time::sleep(retry::backoff(failures)).await;
+    let is_new = |namespace: &str| !context.memory().uploads().surveyed.contains(namespace);
+    let mut failures = 0;
+    loop {
+        let scope = match context.scope().is_whole() {
+            true if is_new("") => None,
+            true => return std::future::pending().await,
+            false => Some(context.scope().next_served(is_new).await),
+        };
+        match list::each(&context.process().client, scope.as_deref(), params.clone(), confirm).await {
+            Ok(_) => {
+                context.memory().uploads().surveyed.insert(scope.unwrap_or_default());
+                failures = 0;
+            }
+            Err(error) => {
+                let problem = Problem::kube("list the Events of failing uploads", &error);
+                tracing::warn!(reason = problem.reason, "{problem}");
+                failures += 1;
+                tokio::time::sleep(retry::backoff(failures)).await;
+            }
         }
     }
-    context.memory().uploads().surveyed = true;
-    std::future::pending().await
+}
+
+/// Fails unless the controller works in `namespace`.
+pub fn served(context: &Context, namespace: &str) -> Result<(), Problem> {
+    match context.scope().standing(namespace) {
+        Standing::Served => Ok(()),
+        Standing::Unknown => Err(Problem::stale(format_args!("the enrollment of namespace {namespace}"))),
+        Standing::Outside(problem) => Err(problem),
+    }
 }
 
 /// The way into a site, with the identity or the kubeconfig that its route calls for. A clean-up may also
@@ -126,12 +146,14 @@ pub async fn events(context: &Context) -> Infallible {
 pub async fn access<'a>(
     context: &'a Context,
     observed: &'a Observed<'_>,
-    route: &Result<Route, Problem>,
+    (route, namespace): (&Result<Route, Problem>, &str),
     delivered: Option<&String>,
 ) -> Result<Access<'a>, Problem> {
     let owner = observed.key;
     let own = Access { context, owner, client: context.process().client.clone(), server: None, identities: Vec::new() };
-    match route.as_ref().map_err(Problem::clone)? {
+    let route = route.as_ref().map_err(Problem::clone)?;
+    served(context, if let Route::Credentials { .. } = route { &owner.namespace } else { namespace })?;
+    match route {
         Route::Home => Ok(own),
         Route::Granted => {
             let mut identities: Vec<_> = delivered.into_iter().chain(observed.identity()).cloned().collect();

@@ -29,7 +29,7 @@ pub struct Rules {
 
 common::reasons! {
     /// What bars the way to a target, so that its clean-up is given up.
-    pub enum Barrier { EndpointNotAllowed, InvalidName, InvalidSpec, NoCredentials, NoGrant, TargetRefused }
+    pub enum Barrier { EndpointNotAllowed, InvalidName, InvalidSpec, NoCredentials, NoGrant, NotEnrolled, TargetRefused }
 }
 
 impl Barrier {

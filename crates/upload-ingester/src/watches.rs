@@ -5,8 +5,9 @@ use std::convert::Infallible;
 
 use common::Key;
 use common::mirror::{Mirror, Update};
+use common::scope::Scope;
 use common::secret::Mark;
-use common::watch::{Change, Watch};
+use common::watch::Change;
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use kube::api::PartialObjectMeta;
 use kube::core::DeserializeGuard;
@@ -21,10 +22,25 @@ pub async fn follow(context: &Context) -> Infallible {
     let Mirrors { resources, secrets, identities } = context.mirrors();
     let resource = |object: DeserializeGuard<RemoteSecret>| Some(object.0.ok().map(RemoteSecret::slim));
     let identity = |it: PartialObjectMeta<ServiceAccount>| names::label(&it.metadata, names::AUTH_ACCOUNT).map(drop);
+    // RemoteSecrets are followed beyond the namespaces that are served, to report and let go.
+    let (listed, served) =
+        (Scope::new(context.process(), &context.rules().watched, &Default::default()), context.scope());
+    let resources = async |scope: Option<&str>| {
+        let report = listener(context, resources, resource, on_resource);
+        listed
+            .mirror(scope, resources, |change| {
+                context.endings().hear(&change);
+                report(change);
+            })
+            .await
+    };
+    let others = async |scope: Option<&str>| {
+        let secrets = served.mirror(scope, secrets, listener(context, secrets, role, on_secret));
+        tokio::join!(secrets, served.mirror(scope, identities, listener(context, identities, identity, on_identity))).0
+    };
     tokio::select! {
-        never = watch(context, resources, resource, on_resource, |change| context.endings().hear(change)) => never,
-        never = watch(context, secrets, role, on_secret, |_| {}) => never,
-        never = watch(context, identities, identity, on_identity, |_| {}) => never,
+        never = listed.each::<RemoteSecret>(resources, |_| {}) => never,
+        never = served.each::<Secret>(others, |scope| on_standing(context, scope)) => never,
     }
 }
 
@@ -35,25 +51,32 @@ pub fn wake_all(context: &Context, scope: Option<&str>) {
     resources.into_iter().chain(uploads).for_each(|key| context.reads().queue().add_bulk(key));
 }
 
-async fn watch<K: kube::Resource<DynamicType = ()> + Clone + serde::de::DeserializeOwned, T>(
+fn listener<K: kube::Resource<DynamicType = ()>, T>(
     context: &Context,
     mirror: &Mirror<T>,
     keep: fn(K) -> Option<T>,
     changed: fn(&Context, Update<'_, T>),
-    hear: impl Fn(&Change<'_, K>),
-) -> Infallible {
-    let take_in = |change: Change<'_, K>| {
+) -> impl Fn(Change<'_, K>) {
+    move |change| {
         // Passes wait for the first list.
         if let Change::ListDone(scope) = change
             && !mirror.covers(scope.unwrap_or_default())
         {
             wake_all(context, scope);
         }
-        hear(&change);
         context.reads().hear(&change);
         mirror.take_in(change, keep, |update| changed(context, update));
-    };
-    Watch::new(context.process(), &context.rules().watched).run(take_in).await
+    }
+}
+
+/// A namespace is served, or no longer is. That also concerns those who deliver to it.
+fn on_standing(context: &Context, scope: Option<&str>) {
+    context.memory().uploads().surveyed.retain(|namespace| Some(namespace.as_str()) != scope);
+    let concerned = context.mirrors().resources.select(None, |key, resource| {
+        let mut targets = resource.iter().flat_map(|resource| &resource.spec.targets);
+        (key.is_in(scope) || targets.any(|target| Some(target.namespace.as_str()) == scope)).then(|| key.clone())
+    });
+    concerned.into_iter().for_each(|key| wake(context, key, true));
 }
 
 fn role(PartialObjectMeta { metadata, .. }: PartialObjectMeta<Secret>) -> Option<Role> {

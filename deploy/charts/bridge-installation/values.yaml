@@ -23,6 +23,9 @@ caBundle:
 # Labels for the Secrets that the controller keeps for itself, where a policy demands some.
 secretLabels: {}
 
+rbac:
+  create: true
+
 # The rest is the same in every chart: `cargo xtask generate` writes it.
 
 image:
@@ -48,8 +51,9 @@ serviceAccount:
   create: true
   name: ""
   annotations: {}
-rbac:
-  create: true
+
+# A ValidatingAdmissionPolicy on the controller's own writes. auto adds it in the narrow modes of docs/security.md.
+writePolicy: auto
 
 # docs/performance.md says how many objects this is enough for.
 resources:

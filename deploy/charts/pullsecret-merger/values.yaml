@@ -6,6 +6,13 @@ targetSecret: ""
 # The only namespaces that sources may be in. Empty allows all.
 sourceNamespaces: []
 
+# The only names that copies may have. With sourceNamespaces, which it needs, no other Secret is within
+# reach outside those namespaces and the release's. Empty allows all.
+secretNames: []
+
+# With false, no rule may use namespacesWithPods, and the controller may not see Pods.
+podSelectors: true
+
 # How long the entries of a deleted source stay.
 sourceGrace: 60s
 
@@ -32,6 +39,9 @@ crds:
 # Labels for the Secrets that the controller keeps for itself, where a policy demands some.
 secretLabels: {}
 
+rbac:
+  create: true
+
 # The rest is the same in every chart: `cargo xtask generate` writes it.
 
 image:
@@ -57,8 +67,9 @@ serviceAccount:
   create: true
   name: ""
   annotations: {}
-rbac:
-  create: true
+
+# A ValidatingAdmissionPolicy on the controller's own writes. auto adds it in the narrow modes of docs/security.md.
+writePolicy: auto
 
 # docs/performance.md says how many objects this is enough for.
 resources:

@@ -1,3 +1,7 @@
+# Work only in the release's namespace, and in those that have a RoleBinding <full name> to the
+# ClusterRole <full name>-namespace. No other namespace's Secrets are within reach.
+enrollment: false
+
 # Work in these namespaces only, with Roles and no ClusterRole, and so without TokenIssuers. Empty means all.
 watchNamespaces: []
 
@@ -21,6 +25,13 @@ leaseDuration: 15s
 crds:
   # The CRDs upgrade with the chart and are kept on uninstall.
   install: true
+
+rbac:
+  create: true
+  # With watchNamespaces: read and patch ManagedTokens everywhere, so that deleting a namespace never hangs.
+  releaseFinalizers: false
+  # Let the admins of each namespace manage its ManagedTokens.
+  aggregateToAdmin: false
 
 # The rest is the same in every chart: `cargo xtask generate` writes it.
 
@@ -47,8 +58,9 @@ serviceAccount:
   create: true
   name: ""
   annotations: {}
-rbac:
-  create: true
+
+# A ValidatingAdmissionPolicy on the controller's own writes. auto adds it in the narrow modes of docs/security.md.
+writePolicy: auto
 
 # docs/performance.md says how many objects this is enough for.
 resources:

@@ -1,3 +1,7 @@
+# Work only in the release's namespace, and in those that have a RoleBinding <full name> to the
+# ClusterRole <full name>-namespace. No other namespace's Secrets are within reach.
+enrollment: false
+
 # Where uploaded data is kept: kubernetes (Secrets in the release's namespace), vault or aws.
 store: kubernetes
 
@@ -72,6 +76,13 @@ crds:
 # Labels for the Secrets that the controller keeps for itself, where a policy demands some.
 secretLabels: {}
 
+rbac:
+  create: true
+  # With watchNamespaces: read and patch RemoteSecrets everywhere, so that deleting a namespace never hangs.
+  releaseFinalizers: false
+  # Let the admins of each namespace manage its RemoteSecrets.
+  aggregateToAdmin: false
+
 # The rest is the same in every chart: `cargo xtask generate` writes it.
 
 image:
@@ -97,8 +108,9 @@ serviceAccount:
   create: true
   name: ""
   annotations: {}
-rbac:
-  create: true
+
+# A ValidatingAdmissionPolicy on the controller's own writes. auto adds it in the narrow modes of docs/security.md.
+writePolicy: auto
 
 # docs/performance.md says how many objects this is enough for.
 resources:

@@ -15,7 +15,8 @@ const KIND: &str = "CustomResourceDefinition";
 const CRD: &str = "managedtokens.quintet.dev";
 
 fn in_file(chart: &Path) -> Vec<Value> {
-    api::documents(&fs::read_to_string(chart.join("files/crd.yaml")).unwrap())
+    // helm writes a whole number without its fraction.
+    api::documents(&fs::read_to_string(chart.join("files/crd.yaml")).unwrap().replace(".0\n", "\n"))
 }
 
 /// The name and spec of each CRD, which must carry the marks that keep it.

@@ -160,18 +160,20 @@ fn deleting_the_crds_too_keeps_every_output_for_the_next_install() {
             world.api.wait(held.text("/kind"), held.namespace(), held.name(), is_deleted).await;
             let replica = rendered.start(world).await;
             let crd = crds().find(|crd| crd["spec"]["names"]["kind"] == held["kind"]).unwrap();
-            let reinstall = async |after| {
+            // A new resource takes the Secret over, and may put a new token in it.
+            let reinstall = async |output: &Value, after| {
                 world.api.wait_gone(CRD, "", crd.name()).await;
-                rendered.assert_kept(world, &output, after).await;
+                rendered.assert_kept(world, output, after).await;
                 rendered.apply(world).await;
                 until("the kind to be served", async || world.api.try_apply(held).await.is_ok()).await;
                 rendered.ready(world).await;
                 replica.ready().await;
             };
-            reinstall("deleting all of the chart").await;
+            reinstall(&output, "deleting all of the chart").await;
 
+            let taken_over = rendered.job.output(world).await;
             world.api.delete(CRD, "", crd.name()).await;
-            reinstall("deleting the CRD under a running controller").await;
+            reinstall(&taken_over, "deleting the CRD under a running controller").await;
             (rendered, output)
         }))
         .await;

@@ -10,7 +10,7 @@ use quintet_tests::{Object, Value, World, api, demo, json};
 
 use crate::ALL;
 
-const RESOURCES: [&str; 3] = ["ManagedToken", "RemoteSecret", "ImagePullSecret"];
+const RESOURCES: [&str; 4] = ["TokenIssuer", "ManagedToken", "RemoteSecret", "ImagePullSecret"];
 
 /// Everything of these kinds that neither Kubernetes nor helm would bring back by itself.
 async fn export(world: &World, kinds: &[&str]) -> Vec<Value> {
@@ -59,7 +59,8 @@ fn all_five_carry_on_after_an_api_server_restart_an_etcd_restore_and_from_a_back
             new.replica(release).await;
         }
         for resource in export(world, &RESOURCES).await {
-            new.api.wait_ready(resource.text("/kind"), resource.namespace(), resource.name()).await;
+            let reason = resource.condition("Ready").text("/reason");
+            new.api.wait_reason(resource.text("/kind"), resource.namespace(), resource.name(), reason).await;
         }
         new.finish().await;
         assert_eq!(secret_data(&new).await, secret_data(world).await);

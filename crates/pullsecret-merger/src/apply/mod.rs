@@ -15,7 +15,12 @@ pub async fn apply(context: &Context, step: Step) -> Result<Written, Problem> {
     let client = &context.process().client;
     tracing::debug!("{step}");
     match step {
-        Step::Keep(wanted, write) => return context.outputs().apply(client, &wanted, write).await,
+        Step::Keep(wanted, mut write) => {
+            if let secret::Step::Create { by_name, .. } | secret::Step::Recreate { by_name, .. } = &mut write {
+                *by_name |= !context.args().limits.secret_name.is_empty();
+            }
+            return context.outputs().apply(client, &wanted, write).await;
+        }
         Step::Release(key, write) => {
             return secret::write(client, &key, write).await.inspect(|_| context.outputs().forget(&key));
         }

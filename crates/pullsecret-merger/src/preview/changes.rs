@@ -130,10 +130,10 @@ fn carry_out(observed: &Observed<'_>, write: Write, found: &mut Option<Secret>) 
     };
     let before = std::mem::replace(found, after);
     let Some(mut secret) = found.clone().or(before) else { return };
-    let version = observed.cluster.ledger.lines.version(&Key::of(&secret.metadata)).unwrap_or_default();
+    let version = observed.cluster.ledger.version(&Key::of(&secret.metadata)).unwrap_or_default();
     secret.metadata.resource_version = Some((version + 1).to_string());
     let change = if found.is_some() { watch::Change::Applied(secret) } else { watch::Change::Deleted(secret) };
-    observed.cluster.ledger.take_in(change, |_, _| {});
+    observed.cluster.ledger.take_in("", change, |_, _| {});
 }
 
 /// A JSON merge patch.

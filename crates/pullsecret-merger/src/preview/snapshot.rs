@@ -22,10 +22,10 @@ use crate::args::Args;
 use crate::cluster::{keep_account, keep_pod};
 use crate::context::Context;
 use crate::docker::{Config, Entry};
+use crate::ledger::Ledger;
 use crate::memory::Rollout;
 use crate::observe;
 use crate::plan::{self, Observed};
-use crate::rule::Rule;
 use crate::state::Reading;
 
 pub struct Snapshot {
@@ -71,8 +71,9 @@ impl Snapshot {
                 (Args::try_parse_from([crate::NAME])?, caller.namespace.to_string())
             }
         };
-        let context = Context::new(Process::new(crate::NAME, Some(home)).await, args)?;
-        let rules: Vec<_> = stored.values().filter_map(|(stored, _)| Rule::from_resource(stored).ok()).collect();
+        let context = Context::new(Process::new(crate::NAME, Some(home)).await, args, Ledger::default())?;
+        let rules: Vec<_> =
+            stored.values().filter_map(|(stored, _)| context.cluster().limits.rule(stored).ok()).collect();
         context.cluster().narrow(&rules);
         fill(&context, scope, manifests.namespaces).await?;
         let mut rules = Vec::new();
@@ -93,7 +94,7 @@ impl Snapshot {
 impl Previewed {
     /// Does what the pass over a rule does, with a stand-in for each token that it would ask for.
     async fn resolve(&mut self, context: &Context, secrets: &[Secret]) -> Result<(), Problem> {
-        let rule = match Rule::from_resource(&self.stored) {
+        let rule = match context.cluster().limits.rule(&self.stored) {
             Ok(rule) if !rule.is_retired() => rule,
             unfit => {
                 self.notes.push(unfit.map_or_else(|problem| problem.message, |_| "it is being deleted".to_owned()));
@@ -201,7 +202,8 @@ async fn fill(context: &Context, scope: Option<&str>, given: Vec<ObjectMeta>) ->
         let found = Change::Applied(Namespace { metadata, ..Namespace::default() });
         cluster.namespaces.take_in(found, |it| Some(it.metadata.into()), |_| {});
     }
-    replay::<PartialObjectMeta<Secret>>(client, scope, Vec::new(), |it| cluster.ledger.take_in(it, |_, _| {})).await?;
+    replay::<PartialObjectMeta<Secret>>(client, scope, Vec::new(), |it| cluster.ledger.take_in("", it, |_, _| {}))
+        .await?;
     let ((names, accounts), (filter, pods)) = (cluster.accounts.current(), cluster.pods.current());
     replay(client, scope, new_accounts, |it| accounts.take_in(it, |it| keep_account(&names, &it), |_| {})).await?;
     if !filter.is_empty() {

@@ -28,7 +28,7 @@ const LARGE: usize = 16 * 1024;
 pub async fn reconcile(context: &Context, job: Job) -> Outcome {
     match &job {
         // The end of the first list brings a pass over everything.
-        _ if !context.cluster().ledger.lines.is_synced() => Ok(None),
+        _ if !context.cluster().ledger.is_synced() => Ok(None),
         // Boxed, or each pass over a copy would take as much memory as these.
         Job::Rule(name) => Box::pin(rule::reconcile(context, name)).await,
         Job::Report(name) => Box::pin(report::report(context, name)).await,

@@ -19,6 +19,7 @@ use tokio::time::sleep;
 
 use crate::api::{RemoteSecret, Strings};
 use crate::names;
+use crate::route::Barrier;
 
 const POLL: Duration = Duration::from_millis(300);
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -80,6 +81,10 @@ impl Tenant {
     /// Uploads, and returns what to tell the caller once the receipt is there.
     pub async fn upload(&self, data: Data, mut annotations: Strings, patience: Duration) -> Result<String> {
         let (Key { namespace, name }, (before, version)) = (&self.key, self.read().await?);
+        let mut conditions = before.iter().flat_map(|it| &it.status).flat_map(|status| &status.conditions);
+        if let Some(condition) = conditions.find(|it| it.reason == Barrier::NotEnrolled.word()) {
+            eprintln!("waiting: {}", condition.message);
+        }
         // Only a full upload has no annotations so far. It needs the RemoteSecret's type, or creates one.
         let type_ = match (&before, annotations.is_empty()) {
             (None, false) => bail!("RemoteSecret {} does not exist; check its name and --namespace", self.key),

@@ -99,7 +99,7 @@ impl<'a> Delivery<'a> {
 
     /// Delivers the Secrets of one site and links them. An error concerns all of them.
     async fn serve(&self, site: &mut Site, data: (&Data, u64)) -> Result<(), Problem> {
-        let access = observe::access(self.context, self.observed, &site.route, None).await?;
+        let access = observe::access(self.context, self.observed, (&site.route, &site.namespace), None).await?;
         let mut any_delivered = false;
         for place in site.targets.iter_mut().filter(|place| place.problem.is_none()) {
             match self.place(&access, place, data).await {
@@ -188,7 +188,14 @@ impl<'a> Delivery<'a> {
 
     /// The result for each old ServiceAccount, and then for each leftover.
     async fn attempt(&self, site: &Site, ending: Ending) -> Vec<Result<(), Problem>> {
-        let access = match observe::access(self.context, self.observed, &site.route, site.granted_to.as_ref()).await {
+        let access = match observe::access(
+            self.context,
+            self.observed,
+            (&site.route, &site.namespace),
+            site.granted_to.as_ref(),
+        )
+        .await
+        {
             Ok(access) => access,
             Err(problem) => return vec![Err(problem); site.old_accounts.len() + site.leftovers.len()],
         };

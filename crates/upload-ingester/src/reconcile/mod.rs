@@ -8,12 +8,13 @@ mod migration;
 mod uploads;
 
 use common::ending::Ending;
+use common::scope::Standing;
 use common::{Key, Outcome, Problem, finalizer};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::api::Status;
 use crate::apply::apply;
-use crate::context::Context;
+use crate::context::{Context, Mirrors};
 use crate::failure::Stage;
 use crate::observed::Observed;
 use crate::plan::{self, Plan, Step};
@@ -22,15 +23,19 @@ use crate::{audit, names, observe};
 use delivery::Delivery;
 
 pub async fn reconcile(context: &Context, key: Key) -> Outcome {
-    // The end of each first list asks for the pass again.
-    if !context.mirrors().secrets.covers(&key.namespace) || !context.mirrors().identities.covers(&key.namespace) {
-        return Ok(None);
+    let Mirrors { secrets, identities, .. } = context.mirrors();
+    match context.scope().standing(&key.namespace) {
+        Standing::Served if secrets.covers(&key.namespace) && identities.covers(&key.namespace) => {}
+        Standing::Outside(_) => {}
+        // The end of each first list asks for the pass again.
+        Standing::Served | Standing::Unknown => return Ok(None),
     }
     let uploads = observe::uploads(context, &key);
     let observed = &mut Observed::new(&key, context.rules(), &uploads);
     let mut findings = Findings::default();
     let result = run(context, observed, &mut findings).await;
     findings.problems.extend(result.err());
+    findings.problems.all().iter().for_each(|problem| context.scope().note(&key.namespace, problem));
     report::report(context, observed, findings).await
 }
 
@@ -38,6 +43,7 @@ async fn run(context: &Context, observed: &mut Observed<'_>, findings: &mut Find
     let loaded = async {
         observe::observe(context, observed).await?;
         let hold = (observed.resource.is_some() && !observed.is_deleted()).then_some(Step::Hold);
+        hold.iter().try_for_each(|_| observe::served(context, &observed.key.namespace))?;
         apply(context, observed, hold).await
     };
     if let Err(problem) = loaded.await {

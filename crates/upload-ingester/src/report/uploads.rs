@@ -55,7 +55,7 @@ pub async fn failed(context: &Context, upload: &Pending, failure: &Failure, keys
 
 /// Removes the Event of an upload that is now stored.
 pub async fn succeeded(context: &Context, Pending { key, .. }: &Pending) -> Result<(), Problem> {
-    let may_exist = Some(context.memory().uploads()).is_some_and(|it| !it.surveyed || it.events.contains_key(key));
+    let may_exist = context.memory().uploads().may_have_event(key);
     if may_exist && let Some(event) = get(context, key).await?.filter(is_ours) {
         let seen = Preconditions { uid: event.metadata.uid, resource_version: event.metadata.resource_version };
         if let Err(error) = api(context, key).delete(&key.name, &DeleteParams::default().preconditions(seen)).await

@@ -7,9 +7,12 @@
   verbs: [patch]
 - apiGroups: [""]
   resources: [secrets]
+  {{- with .Values.secretNames }}
+  resourceNames: {{ toJson . }}
+  {{- end }}
   verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [""]
-  resources: [namespaces, pods]
+  resources: [namespaces{{ if ne (toString .Values.podSelectors) "false" }}, pods{{ end }}]
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [serviceaccounts]
@@ -33,11 +36,13 @@
   verbs: [create]
 {{- end }}
 
-{{/* From (list NAMES VERBS). */}}
+{{/* From (list NAMES VERBS). No names stand for all. */}}
 {{- define "pullsecret-merger.secretRules" }}
 - apiGroups: [""]
   resources: [secrets]
-  resourceNames: {{ index . 0 | toJson }}
+  {{- with index . 0 }}
+  resourceNames: {{ toJson . }}
+  {{- end }}
   verbs: [{{ index . 1 }}]
 {{- end }}
 
@@ -66,6 +71,12 @@
 {{- else }}
 
 {{ include "quintet.role" (dict "root" $ "rules" (include "pullsecret-merger.clusterRules" .)) }}
+{{- if .Values.secretNames }}
+{{- $rules := include "pullsecret-merger.secretRules" (list list "get, list, watch") }}
+{{ include "quintet.role" (dict "root" $ "suffix" "sources" "rules" $rules "namespaces" .Values.sourceNamespaces) }}
+{{- $rules = include "pullsecret-merger.secretRules" (list list "get, list, watch, create, patch, delete") }}
+{{ include "quintet.role" (dict "root" $ "suffix" "state" "rules" $rules "namespaces" (list .Release.Namespace)) }}
+{{- end }}
 
 {{- end }}
 {{ include "quintet.leaseRole" . }}

@@ -91,16 +91,100 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
 metadata:
   {{- toYaml $metadata | nindent 2 }}
+{{ include "quintet.grant" (list $root $kind $name) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The body of a binding to the controller, from (list $ ROLE-KIND ROLE-NAME). */}}
+{{- define "quintet.grant" -}}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
-  kind: {{ $kind }}
-  name: {{ $name | quote }}
+  kind: {{ index . 1 }}
+  name: {{ index . 2 | quote }}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "quintet.serviceAccountName" $root | quote }}
-    namespace: {{ $root.Release.Namespace | quote }}
+    name: {{ include "quintet.serviceAccountName" (first .) | quote }}
+    namespace: {{ (first .).Release.Namespace | quote }}
+{{- end }}
+
+{{/* The arguments of a controller that serves tenants' namespaces. */}}
+{{- define "quintet.scopeArgs" -}}
+{{- include "quintet.flag" (list "watch-namespace" .Values.watchNamespaces) }}
+{{- if .Values.enrollment }}
+{{- if .Values.watchNamespaces }}
+{{- fail "enrollment and watchNamespaces exclude each other; enrol those namespaces, and empty the list" }}
+{{- end }}
+{{- include "quintet.flag" (list "enrollment" (include "quintet.fullname" .)) }}
+{{- include "quintet.flag" (list "service-account" (include "quintet.serviceAccountName" .)) }}
 {{- end }}
 {{- end }}
+
+{{/*
+The roles of such a controller, from (dict "root" $ "group" NAME "resource" NAME "served" YAML "cluster" YAML).
+`served` has the rules for a namespace that it serves, and `cluster` those that need a ClusterRole.
+*/}}
+{{- define "quintet.scopeRoles" -}}
+{{- $root := .root }}
+{{- $values := $root.Values }}
+{{- $name := include "quintet.fullname" $root }}
+{{- $rule := "\n- apiGroups: [%s]\n  resources: [%s]\n  verbs: [%s]" }}
+{{- $follow := printf $rule .group .resource "get, list, watch, patch" }}
+{{- $report := print $follow (printf $rule .group (print .resource "/status") "patch") (printf $rule `""` "events" "create") }}
+{{- if $values.watchNamespaces }}
+{{ include "quintet.role" (dict "root" $root "rules" (print $report .served) "namespaces" $values.watchNamespaces) }}
+{{- if $values.rbac.releaseFinalizers }}
+{{ include "quintet.role" (dict "root" $root "suffix" "finalizers" "rules" $follow) }}
+{{- end }}
+{{- else if not $values.enrollment }}
+{{ include "quintet.role" (dict "root" $root "rules" (print $report .served .cluster)) }}
+{{- else if $values.rbac.create }}
+{{- $bindings := printf $rule "rbac.authorization.k8s.io" "rolebindings" "list, watch" }}
+{{- $bindings = printf "%s\n  resourceNames: [%s]" $bindings (quote $name) }}
+{{ include "quintet.role" (dict "root" $root "rules" (print $report .cluster $bindings)) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ print $name "-namespace" | quote }}
+  labels:
+    {{- include "quintet.labels" $root | nindent 4 }}
+rules:
+  {{- .served | trim | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ print $name "-own" | quote }}
+  namespace: {{ $root.Release.Namespace | quote }}
+  labels:
+    {{- include "quintet.labels" $root | nindent 4 }}
+{{ include "quintet.grant" (list $root "ClusterRole" (print $name "-namespace")) }}
+{{- end }}
+{{- if and $values.rbac.create $values.rbac.aggregateToAdmin }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ printf "%s:%s-admin" $root.Release.Namespace $name | quote }}
+  labels:
+    {{- include "quintet.labels" $root | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  {{- printf $rule .group .resource "get, list, watch, create, update, patch, delete, deletecollection" | indent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* What its notes say about enrolling. */}}
+{{- define "quintet.enrollmentNotes" -}}
+{{- if .Values.enrollment }}
+{{- $name := include "quintet.fullname" . -}}
+To enrol a namespace:
+
+  kubectl create rolebinding {{ $name }} --namespace NAMESPACE --clusterrole {{ $name }}-namespace \
+    --serviceaccount {{ .Release.Namespace }}:{{ include "quintet.serviceAccountName" . }}
+
+{{ end }}
 {{- end }}
 
 {{/* The arguments and the role of a controller that elects a leader. */}}
@@ -272,6 +356,7 @@ spec:
 
 {{/* The end of every chart's notes. */}}
 {{- define "quintet.notes" -}}
+{{- include "quintet.enrollmentNotes" . }}
 {{- $deployment := printf "--namespace %s deployment/%s" .Release.Namespace (include "quintet.fullname" .) -}}
 To see that the controller runs:
 

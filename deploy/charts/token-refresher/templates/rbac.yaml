@@ -1,17 +1,11 @@
-{{- define "token-refresher.rules" }}
-- apiGroups: [quintet.dev]
-  resources: [managedtokens]
-  verbs: [get, list, watch, patch]
-- apiGroups: [quintet.dev]
-  resources: [managedtokens/status]
-  verbs: [patch]
+{{- /* quintet.scopeRoles adds the rules for ManagedTokens, their status and Events. */}}
+{{- define "token-refresher.servedRules" }}
 - apiGroups: [""]
   resources: [secrets]
   verbs: [get, list, watch, create, patch, delete]
-- apiGroups: [""]
-  resources: [events]
-  verbs: [create]
-{{- if not .Values.watchNamespaces }}
+{{- end }}
+
+{{- define "token-refresher.clusterRules" }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames: [managedtokens.quintet.dev]
@@ -26,7 +20,7 @@
   resources: [namespaces]
   verbs: [get, list, watch]
 {{- end }}
-{{- end }}
 
-{{- include "quintet.role" (dict "root" . "rules" (include "token-refresher.rules" .) "namespaces" .Values.watchNamespaces) }}
+{{- include "quintet.scopeRoles" (dict "root" . "group" "quintet.dev" "resource" "managedtokens"
+  "served" (include "token-refresher.servedRules" .) "cluster" (include "token-refresher.clusterRules" .)) }}
 {{ include "quintet.leaseRole" . }}

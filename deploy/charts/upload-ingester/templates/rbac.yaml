@@ -1,10 +1,8 @@
-{{- define "upload-ingester.rules" }}
+{{- /* quintet.scopeRoles adds the rules to follow RemoteSecrets, write their status and create Events. */}}
+{{- define "upload-ingester.servedRules" }}
 - apiGroups: [appstudio.redhat.com]
   resources: [remotesecrets]
-  verbs: [get, list, watch, create, patch]
-- apiGroups: [appstudio.redhat.com]
-  resources: [remotesecrets/status]
-  verbs: [patch]
+  verbs: [create]
 - apiGroups: [""]
   resources: [secrets]
   verbs: [get, list, watch, create, patch, delete]
@@ -13,16 +11,17 @@
   verbs: [get, list, watch, create, update, delete]
 - apiGroups: [""]
   resources: [events]
-  verbs: [get, list, create, update, delete]
+  verbs: [get, list, update, delete]
 - apiGroups: [authorization.k8s.io]
   resources: [localsubjectaccessreviews]
   verbs: [create]
-{{- if not .Values.watchNamespaces }}
+{{- end }}
+
+{{- define "upload-ingester.clusterRules" }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames: [remotesecrets.appstudio.redhat.com]
   verbs: [get]
-{{- end }}
 {{- end }}
 
 {{- define "upload-ingester.storeRules" }}
@@ -31,7 +30,8 @@
   verbs: [get, list, create, patch, delete]
 {{- end }}
 
-{{- include "quintet.role" (dict "root" . "rules" (include "upload-ingester.rules" .) "namespaces" .Values.watchNamespaces) }}
+{{- include "quintet.scopeRoles" (dict "root" . "group" "appstudio.redhat.com" "resource" "remotesecrets"
+  "served" (include "upload-ingester.servedRules" .) "cluster" (include "upload-ingester.clusterRules" .)) }}
 {{ include "quintet.leaseRole" . }}
 {{- if and .Values.watchNamespaces (has "kubernetes" (list .Values.store .Values.migrateFrom)) }}
 {{ include "quintet.role" (dict "root" . "suffix" "store" "rules" (include "upload-ingester.storeRules" .) "namespaces" (list .Release.Namespace)) }}

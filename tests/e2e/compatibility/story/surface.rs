@@ -18,10 +18,19 @@ const CONTROLLERS: [&str; 5] =
 /// The flags that `--help` leaves out, each with a value.
 const HIDDEN: [&str; 2] = ["--tokenstorage=vault", "--vault-insecure-tls=false"];
 const REQUIRES: &str = " requires ";
+/// Facts of the release that were wrong.
+const CORRECTED: [&str; 3] = [
+    // Refusals offered "null" as a choice. A null is still taken, as if the field were absent.
+    "quintet.dev/v1alpha1 ManagedToken.spec.oauth2.clientAuth takes null",
+    "quintet.dev/v1alpha1 ManagedToken.spec.secret.format takes null",
+    // GitHub's own hosts end that version. It remains the default for an Enterprise Server.
+    "token-refresher --github-api-version defaults to 2022-11-28",
+];
 
 /// What `today` breaks of `released`.
 pub fn breaks(released: &Facts, today: &Facts) -> Vec<String> {
-    let gone = released.difference(today).filter(|fact| !fact.contains(REQUIRES));
+    let gone =
+        released.difference(today).filter(|fact| !fact.contains(REQUIRES) && !CORRECTED.contains(&fact.as_str()));
     let narrows = |fact: &&String| fact.split_once(REQUIRES).is_some_and(|(thing, _)| released.contains(thing));
     let added = today.difference(released).filter(narrows);
     gone.map(|fact| format!("gone: {fact}")).chain(added.map(|fact| format!("added: {fact}"))).collect()
