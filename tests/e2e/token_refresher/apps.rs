@@ -107,9 +107,9 @@ fn an_app_copes_with_skew_replication_renames_and_reinstalls_as_github_describes
         }
 
         // Deleting a ManagedToken revokes its App token, unless that is retained.
-        let (revoked, retained) = (rig.token("behind").await, rig.token("ahead").await);
+        let (revoked, retained) = (rig.token("again").await, rig.token("ahead").await);
         rig.patch(KIND, "ahead", json!({"metadata": {"annotations": {"quintet.dev/retain": "true"}}})).await;
-        for name in ["behind", "ahead", "enterprise"] {
+        for name in ["again", "ahead", "enterprise"] {
             rig.remove(name).await;
         }
         assert_eq!(statuses(&rig.github, &mut seen), [204]);

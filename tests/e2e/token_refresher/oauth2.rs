@@ -70,7 +70,8 @@ fn a_real_server_grants_tokens_by_both_ways_of_client_authentication() {
 #[test]
 fn a_real_server_takes_a_jwt_that_is_signed_with_an_rsa_or_a_p256_key() {
     e2e(async |world| {
-        let (rsa, p256) = (github::pkcs8(&github::new_key()), rcgen::KeyPair::generate().unwrap().serialize_pem());
+        let rsa = github::pkcs8(&github::new_key());
+        let p256 = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().serialize_pem();
         world.planted.add(rsa.lines().nth(12).unwrap());
         let keys = [("rsa", &*rsa), ("p256", &p256)];
         let server = world.keep(AuthorizationServer::with_signer("api", &world.marker(), 900, &keys).await);

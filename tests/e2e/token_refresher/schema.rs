@@ -75,9 +75,9 @@ fn the_schema_refuses_bad_specs_and_input_past_its_limits() {
             app("repositories", json!(vec!["r"; 500])),
             oauth2("scopes", json!(["api://orders/.default"])),
             runner("refreshBefore", json!("1h30m")),
-            secret(json!({"format": null})),
         ] {
             apply(spec).await.unwrap();
         }
+        world.api.create(&managed_token(&world.namespace, "blank", secret(json!({"format": null})))).await;
     });
 }

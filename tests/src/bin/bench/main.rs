@@ -7,6 +7,7 @@ mod bad_day;
 mod churn;
 mod crowd;
 mod detour;
+mod enrolled;
 mod idle;
 mod large;
 mod latency;
@@ -49,6 +50,10 @@ enum Part {
     Namespaces,
     /// The same, and then 10,000 namespaces
     Scale,
+    /// A rollout to 1,000 namespaces with `secretNames` and without
+    Names,
+    /// Memory with 200 enrolled namespaces
+    Enrolled,
     /// 1,000 uploads
     Uploads,
     /// 5,000 tokens
@@ -84,6 +89,8 @@ fn main() -> ExitCode {
                 Part::Idle => idle::run(world, &mut table).await,
                 Part::Namespaces => namespaces::run(world, &mut table, rounds, false).await,
                 Part::Scale => namespaces::run(world, &mut table, rounds, true).await,
+                Part::Names => namespaces::by_name(world, &mut table, rounds).await,
+                Part::Enrolled => enrolled::run(world, &mut table).await,
                 Part::Uploads => uploads::run(world, &mut table, rounds).await,
                 Part::Tokens => tokens::many(world, &mut table).await,
                 Part::Handover => tokens::handover(world, &mut table, rounds).await,

@@ -51,11 +51,7 @@ struct Bench<'a> {
 }
 
 pub async fn run(world: &World, table: &mut Table, rounds: u8, at_scale: bool) {
-    let release = measure::install(world, "pullsecret-merger", json!({})).await;
-    let (controller, bare) = (world.replica(&release).await, measure::bare_client(world, &release).await);
-    let mut bench = Bench { world, release, controller, bare, count: 0 };
-    rotate(world).await;
-    bench.grow_to(1000).await;
+    let mut bench = Bench::start(world).await;
 
     let (mut rollouts, mut rotations, mut busy) = (Race::default(), Race::default(), Samples::default());
     // These take about a second, which one garbage collection in the API server can lengthen by a third.
@@ -78,7 +74,35 @@ pub async fn run(world: &World, table: &mut Table, rounds: u8, at_scale: bool) {
     }
 }
 
-impl Bench<'_> {
+/// The same rollout under the narrow mode's roles and policy, and under the default's.
+pub async fn by_name(world: &World, table: &mut Table, rounds: u8) {
+    let (mut bench, mut race) = (Bench::start(world).await, Race::default());
+    let narrow = json!({"secretNames": [PULL], "sourceNamespaces": [world.namespace], "podSelectors": false});
+    for _ in 0..2 * u32::from(rounds) {
+        race.push(bench.roll_out_with(narrow.clone()).await, bench.roll_out_with(json!({})).await);
+    }
+    table.race_with("One rule to 1,000 namespaces with `secretNames`", &race, "the default", 1.15);
+}
+
+impl<'a> Bench<'a> {
+    async fn start(world: &'a World) -> Self {
+        let release = measure::install(world, "pullsecret-merger", json!({})).await;
+        let (controller, bare) = (world.replica(&release).await, measure::bare_client(world, &release).await);
+        let mut bench = Bench { world, release, controller, bare, count: 0 };
+        rotate(world).await;
+        bench.grow_to(1000).await;
+        bench
+    }
+
+    async fn roll_out_with(&mut self, values: Value) -> f64 {
+        self.remove_rule().await;
+        self.controller.stop().await;
+        self.release = measure::install(self.world, "pullsecret-merger", values).await;
+        self.controller = self.world.replica(&self.release).await;
+        self.controller.leading().await;
+        self.roll_out().await
+    }
+
     async fn grow_to(&mut self, count: usize) {
         let api = &self.world.api;
         for_each(self.count..count, async |index| drop(api.create(&selected(&namespace(index))).await)).await;
@@ -92,12 +116,14 @@ impl Bench<'_> {
         measure::rest(&self.release).await;
     }
 
-    async fn time_copies(&self, verb: &str, trigger: impl Future<Output = ()>) -> f64 {
+    async fn time_copies(&self, code: u16, trigger: impl Future<Output = ()>) -> f64 {
         let since = Timestamp::now();
         trigger.await;
         // Reading the audit log meanwhile would take processor time that the baseline does not lose.
         tokio::time::sleep(Duration::from_millis(self.count as u64)).await;
-        let is_copy = |request: &Request| request.verb == verb && request.resource == "secrets" && request.name == PULL;
+        let is_copy = |request: &Request| {
+            request.is_write() && request.code == code && request.resource == "secrets" && request.name == PULL
+        };
         let seconds = measure::time_until(&self.release, since, self.count, is_copy).await;
         measure::rest(&self.release).await;
         seconds
@@ -118,11 +144,11 @@ impl Bench<'_> {
         self.remove_rule().await;
         // The baseline, too, starts on an API server at rest.
         measure::rest(&self.release).await;
-        self.time_copies("create", async { drop(self.world.api.create(&rule(self.world, PULL)).await) }).await
+        self.time_copies(201, async { drop(self.world.api.create(&rule(self.world, PULL)).await) }).await
     }
 
     async fn rotation(&self) -> f64 {
-        self.time_copies("patch", rotate(self.world)).await
+        self.time_copies(200, rotate(self.world)).await
     }
 
     /// The times that a bare client takes for the same creations and patches, with the controller stopped.
