@@ -58,6 +58,11 @@ impl Request {
             && self.group != "authorization.k8s.io"
     }
 
+    /// Its verb, but `create` for an apply that created.
+    pub fn effect(&self) -> &str {
+        if self.code == 201 { "create" } else { &self.verb }
+    }
+
     /// Whether this was refused with 403 for any reason but a namespace that is being deleted.
     pub fn is_forbidden(&self) -> bool {
         self.code == 403 && !self.message.contains("because it is being terminated")

@@ -4,8 +4,11 @@ use serde_json::{Value, json};
 
 use crate::{Object, Release, World};
 
-/// The names that the merger's suite gives its copies.
+/// The names that the merger's suite gives its copies, besides those of its random rules.
 const COPIES: [&str; 4] = ["pull", "renamed", "hub", "broken"];
+const RANDOM_RULES: usize = 24;
+/// Where it keeps sources, besides its world's namespaces.
+const SOURCES: [&str; 3] = ["registries", "imps", "free"];
 const WATCH: &str = "--watch-namespace=";
 
 pub fn is_on() -> bool {
@@ -24,23 +27,29 @@ pub fn binding(release: &Release, namespace: &str) -> Value {
 }
 
 /// `values` for the chart's narrowest mode.
-pub(crate) fn narrowed(world: &World, chart: &str, mut values: Value) -> Value {
-    let listed = values.as_object_mut().unwrap().remove("watchNamespaces").unwrap_or_default();
-    let listed = listed.items("");
+pub(crate) async fn narrowed(world: &World, chart: &str, mut values: Value) -> Value {
+    let is_one_of_many = !values.items("/watchNamespaces").is_empty();
     let mut default = |name: &str, value: Value| _ = values.as_object_mut().unwrap().entry(name).or_insert(value);
     default("writePolicy", true.into());
     if matches!(chart, "token-refresher" | "upload-ingester") {
         default("enrollment", true.into());
-        if !listed.is_empty() {
-            // Releases that share a control plane must keep off each other's roles and resources.
+        if is_one_of_many {
+            // Its ClusterRole has no namespace in its name.
             default("fullnameOverride", format!("{chart}-{}", world.namespace).into());
-            let flags = listed.iter().map(|namespace| format!("{WATCH}{}", namespace.text("")).into());
-            values["extraArgs"] = values.items("/extraArgs").iter().cloned().chain(flags).collect();
+            default("serviceAccount", json!({"name": chart}));
         }
     } else if chart == "pullsecret-merger" && values["targetSecret"].is_null() {
+        for name in SOURCES {
+            if world.api.get("Namespace", "", name).await.is_none() {
+                world.api.create(&json!({"kind": "Namespace", "metadata": {"name": name}})).await;
+            }
+        }
+        let random = (0..RANDOM_RULES).map(|index| format!("rule-{index}"));
         let defaults = values.as_object_mut().unwrap();
-        defaults.entry("secretNames").or_insert(json!(COPIES));
-        defaults.entry("sourceNamespaces").or_insert(json!([world.system, world.namespace]));
+        defaults.entry("secretNames").or_insert(COPIES.map(str::to_owned).into_iter().chain(random).collect());
+        defaults
+            .entry("sourceNamespaces")
+            .or_insert(SOURCES.into_iter().chain([&*world.system, &world.namespace]).collect());
     }
     values
 }

@@ -148,8 +148,7 @@ impl Release {
         }
         for request in self.requests().iter().filter(|it| it.code != 403 && it.user_agent.starts_with(&self.chart)) {
             // An apply that creates needs both verbs.
-            let creates = (request.code == 201).then_some("create");
-            let verbs = [request.verb.as_str()].into_iter().chain(creates);
+            let verbs = [request.verb.as_str(), request.effect()];
             lines.extend(verbs.map(|verb| format!("used {} {verb} {}\n", self.chart, request.resource)));
         }
         lines.into_iter().collect()

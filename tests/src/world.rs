@@ -161,7 +161,7 @@ impl World {
     pub async fn try_install(&self, chart: &str, name: &str, values: Value, flags: &[&str]) -> Result<Release, String> {
         let mut values = self.with_defaults(chart, values);
         if narrow::is_on() {
-            values = narrow::narrowed(self, chart, values);
+            values = narrow::narrowed(self, chart, values).await;
         }
         let release = Release::install(&self.cluster, chart, (&self.system, name), &values, flags).await?;
         lock(&self.releases).push(release.clone());

@@ -128,8 +128,6 @@ fn every_chart_has_the_version_of_the_crates() {
 fn a_narrow_mode_refuses_what_does_not_fit_it() {
     let one_rule = json!({"secretNames": ["pull"], "sourceSecrets": ["a/b"], "targetSecret": "c/d"});
     for (chart, values, expected) in [
-        ("token-refresher", json!({"enrollment": true, "watchNamespaces": ["a"]}), "exclude each other"),
-        ("upload-ingester", json!({"enrollment": true, "watchNamespaces": ["a"]}), "exclude each other"),
         ("upload-ingester", json!({"enrolment": true}), "enrolment"),
         ("pullsecret-merger", json!({"secretNames": ["pull"]}), "secretNames needs sourceNamespaces"),
         ("pullsecret-merger", json!({"secretNames": [""], "sourceNamespaces": ["a"]}), "secretNames"),

@@ -150,7 +150,7 @@ impl<'a> User<'a> {
             });
             writes
                 .iter()
-                .map(|it| format!("{} {} {}/{}", it.verb, it.resource, it.namespace, it.name))
+                .map(|it| format!("{} {} {}/{}", it.effect(), it.resource, it.namespace, it.name))
                 .collect::<BTreeSet<_>>()
         };
         quintet_tests::until("as many writes as were planned", async || made().len() >= planned.len()).await;

@@ -19,7 +19,7 @@ async fn cost(world: &World, step: impl Future<Output = ()>) -> Vec<(String, usi
     for request in &world.requests()[before..] {
         // A status write that finds its precondition stale is repeated, and changes nothing.
         if request.verb != "watch" && request.namespace != world.system && request.code != 409 {
-            *counts.entry(format!("{} {}", request.verb, request.resource)).or_default() += 1;
+            *counts.entry(format!("{} {}", request.effect(), request.resource)).or_default() += 1;
         }
     }
     counts.into_iter().collect()

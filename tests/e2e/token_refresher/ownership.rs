@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quintet_tests::doubles::github::GitHub;
-use quintet_tests::{Object, Value, api, e2e, json, until, wait};
+use quintet_tests::{Object, Value, api, e2e, json, narrow, until, wait};
 
 use crate::{KIND, Rig, annotation, managed_token, runners, with};
 
@@ -157,7 +157,9 @@ fn a_tenant_reaches_nothing_in_another_namespace() {
         api.wait_reason(KIND, &other, "borrower", "CredentialsMissing").await;
         rig.remove("runners").await;
         assert_eq!(api.get("Secret", &other, "runners").await, Some(copy));
-        let cluster_wide = |uri: &str| !uri.contains("/namespaces/");
+        let is_about_enrollment =
+            |uri: &str| narrow::is_on() && (uri.contains("/rolebindings") || uri.contains("/self"));
+        let cluster_wide = |uri: &str| !uri.contains("/namespaces/") && !is_about_enrollment(uri);
         until("the audit log", async || world.requests().iter().any(|request| request.verb == "delete")).await;
         assert!(!world.requests().iter().any(|request| cluster_wide(&request.uri)));
     });

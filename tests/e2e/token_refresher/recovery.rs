@@ -3,7 +3,7 @@
 use quintet_tests::cluster::Cluster;
 use quintet_tests::daemon::Signal;
 use quintet_tests::doubles::github::GitHub;
-use quintet_tests::{Object, Value, World, e2e, json, until};
+use quintet_tests::{Object, Value, World, e2e, json, narrow, until};
 
 use crate::{CHART, KIND, Rig, managed_token, runners, with};
 
@@ -43,7 +43,9 @@ fn a_restore_into_an_empty_cluster_issues_nothing_and_keeps_ownership() {
         new.api.apply(&managed_token(ns, "default", runners("github"))).await;
         rig.fails("default", "EndpointNotAllowed", &["https://api.github.com/orgs/acme/"]).await;
         let watched = new.requests().into_iter().filter(|request| request.verb == "watch");
-        assert!(watched.into_iter().all(|watch| watch.namespace.is_empty() && watch.name.is_empty()));
+        assert!(
+            narrow::is_on() || watched.into_iter().all(|watch| watch.namespace.is_empty() && watch.name.is_empty())
+        );
 
         // A namespace that is being deleted is not held up by the finalizer.
         new.api.delete("Namespace", "", ns).await;

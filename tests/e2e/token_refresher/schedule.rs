@@ -83,12 +83,14 @@ fn neither_a_skewed_clock_nor_a_long_margin_causes_a_storm() {
 fn a_failed_write_is_retried_with_the_token_already_issued() {
     e2e(async |world| {
         let (rig, api, ns) = (Rig::start(world).await, &world.api, &world.namespace);
-        let mut role = api.list("Role", ns).await.remove(0);
+        let bound = api.list("RoleBinding", ns).await.remove(0)["roleRef"].take();
+        let kind = bound.text("/kind");
+        let mut role = api.get(kind, ns, bound.text("/name")).await.unwrap();
         let (rules, user) = (role["rules"].clone(), world.requests()[0].user.clone());
         let on_secrets =
             role["rules"].as_array_mut().unwrap().iter_mut().find(|rule| rule["resources"][0] == "secrets");
         on_secrets.unwrap()["verbs"] = json!(["get", "list", "watch"]);
-        rig.patch("Role", role.name(), json!({"rules": role["rules"]})).await;
+        rig.patch(kind, role.name(), json!({"rules": role["rules"]})).await;
         api.wait_access(&user, &json!({"namespace": ns, "resource": "secrets", "verb": "create"}), false).await;
         world.expect_forbidden("/secrets");
 
@@ -96,7 +98,7 @@ fn a_failed_write_is_retried_with_the_token_already_issued() {
         rig.fails("runners", "Forbidden", &["cannot create Secret", "grant that permission"]).await;
         until("a retry", async || world.requests().iter().filter(|request| request.code == 403).count() >= 2).await;
         assert_eq!(rig.gauge("credential_expiry_timestamp_seconds", "runners").await, None);
-        rig.patch("Role", role.name(), json!({"rules": rules})).await;
+        rig.patch(kind, role.name(), json!({"rules": rules})).await;
         rig.ready("runners").await;
         rig.token("runners").await;
         assert_eq!(rig.github.calls().len(), 1);

@@ -112,9 +112,6 @@ subjects:
 {{- define "quintet.scopeArgs" -}}
 {{- include "quintet.flag" (list "watch-namespace" .Values.watchNamespaces) }}
 {{- if .Values.enrollment }}
-{{- if .Values.watchNamespaces }}
-{{- fail "enrollment and watchNamespaces exclude each other; enrol those namespaces, and empty the list" }}
-{{- end }}
 {{- include "quintet.flag" (list "enrollment" (include "quintet.fullname" .)) }}
 {{- include "quintet.flag" (list "service-account" (include "quintet.serviceAccountName" .)) }}
 {{- end }}
@@ -131,7 +128,7 @@ The roles of such a controller, from (dict "root" $ "group" NAME "resource" NAME
 {{- $rule := "\n- apiGroups: [%s]\n  resources: [%s]\n  verbs: [%s]" }}
 {{- $follow := printf $rule .group .resource "get, list, watch, patch" }}
 {{- $report := print $follow (printf $rule .group (print .resource "/status") "patch") (printf $rule `""` "events" "create") }}
-{{- if $values.watchNamespaces }}
+{{- if and $values.watchNamespaces (not $values.enrollment) }}
 {{ include "quintet.role" (dict "root" $root "rules" (print $report .served) "namespaces" $values.watchNamespaces) }}
 {{- if $values.rbac.releaseFinalizers }}
 {{ include "quintet.role" (dict "root" $root "suffix" "finalizers" "rules" $follow) }}
@@ -141,7 +138,7 @@ The roles of such a controller, from (dict "root" $ "group" NAME "resource" NAME
 {{- else if $values.rbac.create }}
 {{- $bindings := printf $rule "rbac.authorization.k8s.io" "rolebindings" "list, watch" }}
 {{- $bindings = printf "%s\n  resourceNames: [%s]" $bindings (quote $name) }}
-{{ include "quintet.role" (dict "root" $root "rules" (print $report .cluster $bindings)) }}
+{{ include "quintet.role" (dict "root" $root "rules" (print $report (empty $values.watchNamespaces | ternary .cluster "") $bindings)) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -151,6 +148,7 @@ metadata:
     {{- include "quintet.labels" $root | nindent 4 }}
 rules:
   {{- .served | trim | nindent 2 }}
+{{- if or (not $values.watchNamespaces) (has $root.Release.Namespace $values.watchNamespaces) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -160,6 +158,7 @@ metadata:
   labels:
     {{- include "quintet.labels" $root | nindent 4 }}
 {{ include "quintet.grant" (list $root "ClusterRole" (print $name "-namespace")) }}
+{{- end }}
 {{- end }}
 {{- if and $values.rbac.create $values.rbac.aggregateToAdmin }}
 ---

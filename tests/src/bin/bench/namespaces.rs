@@ -116,14 +116,13 @@ impl<'a> Bench<'a> {
         measure::rest(&self.release).await;
     }
 
-    async fn time_copies(&self, code: u16, trigger: impl Future<Output = ()>) -> f64 {
+    async fn time_copies(&self, verb: &str, trigger: impl Future<Output = ()>) -> f64 {
         let since = Timestamp::now();
         trigger.await;
         // Reading the audit log meanwhile would take processor time that the baseline does not lose.
         tokio::time::sleep(Duration::from_millis(self.count as u64)).await;
-        let is_copy = |request: &Request| {
-            request.is_write() && request.code == code && request.resource == "secrets" && request.name == PULL
-        };
+        let is_copy =
+            |request: &Request| request.effect() == verb && request.resource == "secrets" && request.name == PULL;
         let seconds = measure::time_until(&self.release, since, self.count, is_copy).await;
         measure::rest(&self.release).await;
         seconds
@@ -144,11 +143,11 @@ impl<'a> Bench<'a> {
         self.remove_rule().await;
         // The baseline, too, starts on an API server at rest.
         measure::rest(&self.release).await;
-        self.time_copies(201, async { drop(self.world.api.create(&rule(self.world, PULL)).await) }).await
+        self.time_copies("create", async { drop(self.world.api.create(&rule(self.world, PULL)).await) }).await
     }
 
     async fn rotation(&self) -> f64 {
-        self.time_copies(200, rotate(self.world)).await
+        self.time_copies("patch", rotate(self.world)).await
     }
 
     /// The times that a bare client takes for the same creations and patches, with the controller stopped.

@@ -42,6 +42,9 @@ impl Description {
         let any_error = json!({"$ref": "#/components/schemas/basic-error"});
         let schema = match self.resolved(&operation["responses"][call.status.to_string()]).pointer(SCHEMA) {
             Some(schema) => schema,
+            None if call.status == 204 && operation["responses"]["204"].is_object() => {
+                return Ok(operation.text("/operationId"));
+            }
             // Operations leave out the redirects and refusals that the whole API shares.
             None if call.status >= 300 => &any_error,
             None => return Err(format!("it does not answer {}", call.status)),
