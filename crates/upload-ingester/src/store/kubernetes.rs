@@ -94,7 +94,7 @@ impl Store for Secrets {
                         removed.chain(encoded(&new.data).map(|(name, it)| (name, Some(it)))).collect();
                     let (place, patch) = (Key::of(&metadata), json!({"metadata": metadata, "data": data}));
                     drop(data);
-                    secret::write(&self.client, &place, Step::Patch(patch)).await?;
+                    self.change_entry(&place, Step::Patch(patch)).await?;
                 }
             }
             // The rest are those of deleted data whose name is reused, or of a higher --keep-revisions.
@@ -117,7 +117,7 @@ impl Store for Secrets {
                 let name = copies::deleted_name(key, &state[..8]);
                 self.save_copy(key, &name, DELETED, copies::revision(&metadata), &values(entry)).await?;
             }
-            secret::write(&self.client, &Key::of(&metadata), Step::Delete(Box::new(metadata))).await?;
+            self.change_entry(&Key::of(&metadata), Step::Delete(Box::new(metadata))).await?;
             self.tidy(key, |_| false).await;
             Ok(())
         })
@@ -149,6 +149,12 @@ impl Secrets {
         let copies = Copies::new(process, budget.unwrap_or(DEFAULT_BUDGET));
         let (client, namespace) = (process.client.clone(), process.namespace.to_string());
         Self { client, namespace, labels, keep, copies, untidy: Notify::new() }
+    }
+
+    /// A change whose reply is lost is not made again, so the copy that was saved for it is left to the upkeep.
+    async fn change_entry(&self, place: &Key, step: Step) -> Result<(), Problem> {
+        let written = secret::write(&self.client, place, step).await;
+        written.map(drop).inspect_err(|_| self.untidy.notify_one())
     }
 
     /// Erases the replaced revisions that are `unwanted`, and what is over the budget. A failure is not the
