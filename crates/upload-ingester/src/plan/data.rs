@@ -39,12 +39,14 @@ pub fn copy(observed: &Observed<'_>, old: &Stored) -> Result<Option<Step>, Probl
     }
 }
 
-/// Deletes the data of the `old` store once the new one has been read and holds the same. If that has other
-/// data, both stay.
+/// Deletes the data of the `old` store once the new one has been read and holds the same, now or as a
+/// revision that uploads have replaced since. If it has only other data, both stay.
 pub fn retire(observed: &Observed<'_>, old: &Stored) -> Result<Option<Step>, Problem> {
     match (&old.data, observed.stored()?.data) {
         (Some(_), None) => Err(store::lagging(observed.key)),
-        (Some(old), Some(new)) if *old == new => Ok(Some(Step::DeleteOldData)),
+        (Some(old), Some(new)) if *old == new || observed.restored.as_ref() == Some(old) => {
+            Ok(Some(Step::DeleteOldData))
+        }
         _ => Ok(None),
     }
 }

@@ -44,6 +44,9 @@ async fn migrate(context: &Context, observed: &mut Observed<'_>) -> Result<(), P
     }
     observe::stored(context, observed, None).await;
     let old = observe::old_stored(context, observed).await?;
+    if old.data.is_some() && observed.stored().is_ok_and(|new| new.revision > old.revision) {
+        observe::stored(context, observed, Some(old.revision)).await;
+    }
     if let Some(copy) = plan::data::copy(observed, &old)? {
         apply(context, observed, [copy]).await?;
         observe::stored(context, observed, None).await;
