@@ -28,6 +28,8 @@ pub struct Cluster {
 pub struct Resource {
     pub stored: Stored,
     pub rule: Result<Rule, Problem>,
+    /// False if it is left to another release.
+    pub is_followed: bool,
 }
 
 #[derive(PartialEq)]
@@ -61,7 +63,7 @@ impl Cluster {
         let rule = self.limits.rule(&stored);
         stored.spec.take();
         stored.metadata.annotations.iter_mut().for_each(|all| all.retain(|name, _| name == RETAIN_ANNOTATION));
-        Resource { stored, rule }
+        Resource { is_followed: self.limits.follows(&stored), stored, rule }
     }
 
     /// Derives from the rules which Secrets, Pods and ServiceAccounts matter.

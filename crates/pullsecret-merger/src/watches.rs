@@ -139,12 +139,13 @@ fn resume(context: &Context) {
 }
 
 fn narrow(context: &Context) {
-    context.cluster().narrow(&context.cluster().resources.select(None, |_, resource| resource.rule.clone().ok()));
+    let rules = context.cluster().resources.select(None, |_, it| it.rule.clone().ok().filter(|_| it.is_followed));
+    context.cluster().narrow(&rules);
 }
 
 fn rule_changed(context: &Context, update: &Update<'_, Resource>) {
     if let (Some(old), Some(new)) = (update.old, update.new)
-        && old.rule == new.rule
+        && (&old.rule, old.is_followed) == (&new.rule, new.is_followed)
         && old.stored.metadata.annotations == new.stored.metadata.annotations
         && finalizer::held(&old.stored) == finalizer::held(&new.stored)
     {

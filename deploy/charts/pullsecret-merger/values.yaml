@@ -13,6 +13,9 @@ secretNames: []
 # With false, no rule may use namespacesWithPods, and the controller may not see Pods.
 podSelectors: true
 
+# Follow only the rules whose labels fit, such as "shard=a" or "!shard", so that releases can share them.
+ruleSelector: ""
+
 # How long the entries of a deleted source stay.
 sourceGrace: 60s
 

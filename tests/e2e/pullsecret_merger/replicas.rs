@@ -62,3 +62,46 @@ fn a_standby_takes_over_with_no_new_token_and_the_old_leader_overwrites_nothing(
         assert_eq!(ecr.calls().len(), 1);
     });
 }
+
+#[test]
+fn releases_share_the_rules_by_label_and_one_moves_without_a_write_to_its_copies() {
+    e2e_alone(async |world| {
+        let (api, ecr) = (&world.api, Ecr::start(world, None));
+        let set_hub = async |password| api.apply(&docker_secret(&world.system, "hub", &[("hub.io", password)])).await;
+        set_hub("1").await;
+        api.apply(&ecr_source(world, "ecr", &[])).await;
+        namespace(api, "shop", json!({})).await;
+        let mut releases = Vec::new();
+        for (name, selector) in [("rest", "!shard"), ("second", "shard=b")] {
+            let values = json!({"ruleSelector": selector, "extraEnv": ecr.env()});
+            let release = world.try_install(CHART, name, values, &[]).await.unwrap();
+            world.replica(&release).await;
+            releases.push(release);
+        }
+        let copy_writes = || -> Vec<usize> {
+            releases.iter().map(|it| it.writes().iter().filter(|write| write.namespace == "shop").count()).collect()
+        };
+        let target = json!({"namespaces": {"names": ["shop"]}, "serviceAccounts": ["default"]});
+        api.apply(&rule(world, "all", &["ecr", "hub"], target)).await;
+        api.wait_ready(RULE, "", "all").await;
+        wait_references(api, "default", &["pull"]).await;
+        world.settle().await;
+        let before = copy_writes();
+
+        // The first label is a slip, and no release's.
+        for shard in ["c", "b"] {
+            api.patch(RULE, "", "all", &json!({"metadata": {"labels": {"shard": shard}}})).await;
+            world.settle().await;
+        }
+        assert_eq!(copy_writes(), before);
+        set_hub("2").await;
+        api.wait("Secret", "shop", "pull", |copy| passwords(copy)["hub.io"] == "2").await;
+        world.settle().await;
+        assert_eq!((copy_writes(), ecr.calls().len()), (vec![before[0], before[1] + 1], 1));
+
+        api.delete(RULE, "", "all").await;
+        api.wait_gone(RULE, "", "all").await;
+        wait_references(api, "default", &[]).await;
+        assert_eq!((holders(api, "pull").await.len(), states(world).await.len()), (0, 0));
+    });
+}

@@ -37,6 +37,12 @@ pub async fn reconcile(context: &Context, name: &str) -> Outcome {
     // The run remembers a resource that vanished with the finalizer on.
     context.endings().settled(&key);
     let present = context.cluster().resources.get(&key);
+    if present.as_ref().is_some_and(|resource| !resource.is_followed) {
+        // Their passes end the Warnings that are now another release's to give.
+        let failing = run.rollout().map(|rollout| rollout.failing.take()).unwrap_or_default();
+        failing.into_keys().for_each(|job| context.reads().queue().add_bulk(job));
+        return forget(context, name);
+    }
     let Some(resource) = present.clone().or(run.resource.take()) else { return forget(context, name) };
     run.resource.replace(Some(resource.clone()));
     let halt = |problem| report::halt(context, &run, name, resource.stored.metadata.generation, problem);

@@ -17,6 +17,7 @@
 {{- if eq (toString .Values.podSelectors) "false" }}
 - --pod-selectors=false
 {{- end }}
+{{- include "quintet.flag" (list "rule-selector" .Values.ruleSelector) }}
 {{- include "quintet.flag" (list "source-grace" .Values.sourceGrace) }}
 {{- include "quintet.flag" (list "periodic-reconcile-interval" .Values.periodicReconcileInterval) }}
 {{- if (.Values.podPolicy).enabled }}
