@@ -36,6 +36,8 @@ pub fn describe(head: &Parts) -> (Kind, String) {
         () if matches!(operation, Some("GetSecretValue" | "DescribeSecret" | "ListSecretVersionIds")) => {
             (Kind::Read, plain)
         }
+        // Quay issues a token in answer to a GET.
+        () if path.ends_with("/federation/robot/token") => (Kind::Change, plain),
         () if head.method != Method::GET => (if path.contains("/events") { Kind::Event } else { Kind::Change }, plain),
         () if query.contains_key("watch") => (Kind::Watch, format!("WATCH {selected}")),
         () if query.contains_key("continue") => (Kind::NextPage, format!("PAGE {selected}")),
