@@ -48,7 +48,9 @@ async fn migrate(context: &Context, observed: &mut Observed<'_>) -> Result<(), P
         observe::stored(context, observed, Some(old.revision)).await;
     }
     if let Some(copy) = plan::data::copy(observed, &old)? {
-        apply(context, observed, [copy]).await?;
+        // Data that has arrived without its number has not moved yet.
+        let copied = apply(context, observed, [copy]).await;
+        copied.inspect_err(|problem| observed.stored = Some(Err(problem.clone())))?;
         observe::stored(context, observed, None).await;
     }
     apply(context, observed, plan::data::retire(observed, &old)?).await?;
