@@ -4,6 +4,7 @@
 //! However this process ends, by a panic, Ctrl-C or SIGKILL, the pipe closes and the shell removes
 //! the scratch folder and kills the group.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -35,16 +36,19 @@ pub fn scratch(name: &str) -> PathBuf {
     tempfile::Builder::new().prefix(&format!("{name}-")).tempdir_in(&REAPER.scratch).unwrap().keep()
 }
 
-/// A free loopback port, reserved against every other harness until this one ends. It lies below
-/// the range that the kernel gives to outgoing connections, so it stays free across a restart.
+/// A free loopback port, reserved against every other harness until this one has taken 4,000 more, since a
+/// whole sweep needs more ports than there are. It lies below the range that the kernel gives to outgoing
+/// connections, so it stays free across a restart.
 pub fn free_port() -> u16 {
-    static RESERVED: Mutex<Vec<std::net::UdpSocket>> = Mutex::new(Vec::new());
+    static RESERVED: Mutex<VecDeque<std::net::UdpSocket>> = Mutex::new(VecDeque::new());
     std::iter::repeat_with(|| fastrand::u16(12000..32000))
         .take(1000)
         .find(|&port| {
             // Holding the UDP port of the same number is the reservation.
             let Ok(reservation) = std::net::UdpSocket::bind(("127.0.0.1", port)) else { return false };
-            lock(&RESERVED).push(reservation);
+            let mut reserved = lock(&RESERVED);
+            reserved.push_front(reservation);
+            reserved.truncate(4000);
             // The probe must not listen: a child that is just starting holds a copy of it until its exec.
             let probe = tokio::net::TcpSocket::new_v4().unwrap();
             probe.set_reuseaddr(true).and_then(|()| probe.bind(([127, 0, 0, 1], port).into())).is_ok()
