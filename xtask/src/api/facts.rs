@@ -110,7 +110,12 @@ impl Writer<'_> {
         self.facts.insert(format!("{name} takes {lifetimes} lifetimes and {types} types"));
         let derives = attributes.iter().filter(|attribute| attribute.path().is_ident("derive"));
         let derives = derives.flat_map(|it| it.parse_args_with(Punctuated::<syn::Path, Token![,]>::parse_terminated));
-        derives.flatten().for_each(|derived| self.implements(name, &derived));
+        for derived in derives.flatten() {
+            self.implements(name, &derived);
+            if derived.segments.first().is_some_and(|first| first.ident == "thiserror") {
+                self.facts.insert(format!("{name} implements Display"));
+            }
+        }
     }
 
     /// Without its bounds, since a derive states none.
