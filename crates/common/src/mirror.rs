@@ -129,7 +129,14 @@ impl<T> Mirror<T> {
         lock(&self.state).entries.get(key).map(|entry| entry.value.clone())
     }
 
-    /// The resourceVersion at which that is known.
+    /// What is known of an object, if that is newer than its `metadata`.
+    pub fn newer_than(&self, metadata: &ObjectMeta) -> Option<Arc<T>> {
+        let state = lock(&self.state);
+        let entry = state.entries.get(&Key::of(metadata)).filter(|entry| entry.version > key::version(metadata));
+        entry.map(|entry| entry.value.clone())
+    }
+
+    /// The resourceVersion at which an object is known.
     pub fn version(&self, key: &Key) -> Option<u64> {
         lock(&self.state).entries.get(key).map(|entry| entry.version)
     }

@@ -45,8 +45,8 @@ impl Seat {
     fn capacity(&self) -> usize {
         match self {
             Self::Pass => 96,
-            // Enough to keep the 16 calls to a host busy, and too few to fill its line.
-            Self::Tenant(_) => 18,
+            // Fewer than the 16 calls that a host gets at once, so that another tenant finds one free.
+            Self::Tenant(_) => 14,
             Self::Host(_) => 24,
             Self::Bytes => 3 * 1024 * 1024,
         }

@@ -1,5 +1,6 @@
 //! The one exit of a pass: its result becomes metrics, the status, Events and the time of the next pass.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use common::report::Verdict;
@@ -72,7 +73,11 @@ async fn publish(context: &Context, object: &Managed, progress: &Progress, verdi
     new.expires_at = progress.expires.map(time);
     new.next_refresh_at = progress.refresh_at.filter(|_| verdict.finding().holds).map(time);
     if new != old {
-        context.take_in(status::write(&context.process().client, object, &new).await?);
+        // Edits that come faster than the issuer answers must not freeze the status. Each has asked for a pass.
+        let is_only_edited =
+            |newer: &Arc<Managed>| (&newer.metadata.uid, &newer.status) == (&object.metadata.uid, &object.status);
+        let newer = context.mirrors().tokens.newer_than(&object.metadata).filter(is_only_edited);
+        context.take_in(status::write(&context.process().client, newer.as_deref().unwrap_or(object), &new).await?);
         recount(context, object);
     }
     context.reporter().announce(object.object_ref(&()), verdict, &old.conditions).await;

@@ -1,11 +1,13 @@
 //! Refreshes and retries on the real clock. The simulation in the controller's crate covers the rest.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::IntoResponse;
 use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
-use quintet_tests::doubles::github::{ALL_SCOPES, Limit};
+use quintet_tests::doubles::github::{ALL_SCOPES, GitHub, Limit};
+use quintet_tests::services::relay::{Gate, Relay};
 use quintet_tests::{Object, e2e, json, until, wait};
 
 use crate::{KIND, Rig, annotation, runners, seconds, with};
@@ -136,5 +138,28 @@ fn either_rate_limit_pauses_every_token_of_that_credential_and_no_other() {
         assert!(calls_as(&login) <= 2, "it came back before the limit had ended");
         assert_eq!(rig.get(KIND, "primary-a").await.condition("Ready")["reason"], "RateLimited");
         world.ends_unwell();
+    });
+}
+
+#[test]
+fn an_edit_during_a_call_does_not_cost_that_pass_its_status() {
+    struct Open;
+    impl Gate for Open {}
+    e2e(async |world| {
+        let github = GitHub::start(world);
+        let relay = world.keep(Relay::new(&github.url, Arc::new(Open)));
+        let rig = Rig::with(world, github, json!({"allowEndpoints": [relay.server.url]})).await;
+        let mut spec = runners("github");
+        spec["githubRunner"]["apiUrl"] = relay.server.url.as_str().into();
+        let held = relay.hold("POST");
+        rig.apply("runners", spec.clone()).await;
+        held.met().await;
+        rig.apply("runners", with(spec, "secret", json!({"labels": {"edit": "second"}}))).await;
+        world.settle().await;
+        drop(held);
+        rig.ready("runners").await;
+        let reported =
+            world.writes().into_iter().filter(|write| write.resource.ends_with("/status") && write.code == 200);
+        assert_eq!(Vec::from_iter(reported.map(|write| write.body[1]["value"]["observedGeneration"].clone())), [1, 2]);
     });
 }

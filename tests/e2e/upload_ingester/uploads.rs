@@ -1,5 +1,6 @@
 //! Uploads that are stored, sooner or later.
 
+use quintet_tests::audit::Request;
 use quintet_tests::services::vault::Vault;
 use quintet_tests::{Object, Value, api, e2e, example, json};
 
@@ -198,5 +199,22 @@ fn an_upload_that_changes_while_it_is_being_stored_is_not_deleted_unread() {
             tenant.holds("db", &[("a", round)]).await;
             tenant.ready("db").await;
         }
+
+        // Nor does an edit during a pass cost that pass its status.
+        world.settle().await;
+        let edit = async |value: &str| {
+            tenant.patch(KIND, "db", json!({"spec": {"secret": {"labels": {"edit": value}}}})).await
+        };
+        let held = vault.relay.hold("GET /v1/spi/data");
+        let overtaken = edit("first").await["metadata"]["generation"].take();
+        held.met().await;
+        edit("second").await;
+        world.settle().await;
+        drop(held);
+        tenant.ready("db").await;
+        let reported = |write: &Request| {
+            write.code == 200 && write.body[1]["value"]["conditions"][0]["observedGeneration"] == overtaken
+        };
+        assert!(world.writes().iter().any(|write| reported(write)));
     });
 }

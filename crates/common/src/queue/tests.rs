@@ -94,7 +94,7 @@ async fn call(host: &str, line: &Line, takes: Duration) -> Outcome {
 
 #[tokio::test(start_paused = true)]
 async fn passes_have_a_hard_cap_of_which_one_tenant_gets_a_part() {
-    for (step, started) in [(1, 18), (1000, 96)] {
+    for (step, started) in [(1, 14), (1000, 96)] {
         let queue = of_thousands();
         (0..500).for_each(|key| queue.add_bulk(key * step));
         assert_eq!(starts(&queue, 60, async |_| std::future::pending().await).await.len(), started);

@@ -30,6 +30,7 @@ pub async fn report(context: &Context, observed: &mut Observed<'_>, mut findings
         let is_done = observed.is_deleted() && findings.problems.all().is_empty();
         if let Some(resource) = observed.resource.as_ref().filter(|_| !is_done) {
             let ((status, is_change), before) = (status::conclude(resource, &findings), observed.status().conditions);
+            catch_up(context, observed);
             let written = apply(context, observed, [Step::Status(Box::new(status))]).await;
             announcement = written.is_ok().then_some((is_change, before));
             findings.problems.extend(written.err());
@@ -46,6 +47,18 @@ pub async fn report(context: &Context, observed: &mut Observed<'_>, mut findings
         }
     }
     findings.problems.finish(context.reads().queue(), key)
+}
+
+/// Lets the status be written over an edit that came during the pass, which then gets a pass of its own.
+/// Otherwise edits that come faster than the store answers would freeze it.
+fn catch_up(context: &Context, observed: &mut Observed<'_>) {
+    if let Some(resource) = &mut observed.resource
+        && let Some(Some(newer)) = context.mirrors().resources.newer_than(&resource.metadata).as_deref()
+        && (&newer.metadata.uid, &newer.status) == (&resource.metadata.uid, &resource.status)
+    {
+        resource.metadata.resource_version.clone_from(&newer.metadata.resource_version);
+        context.reads().queue().add(observed.key.clone());
+    }
 }
 
 /// Publishes an Event for each revision that this pass has put in the history, and says whether there was one.
