@@ -12,6 +12,8 @@ use crate::table::{Race, Samples, Table};
 
 /// The name of the rule, of its source and of each copy.
 pub const PULL: &str = "pull";
+/// The name of the bare client's Secrets.
+const BARE: &str = "bare";
 
 /// Gives the source a new password.
 pub async fn rotate(world: &World) {
@@ -60,7 +62,7 @@ pub async fn run(world: &World, table: &mut Table, rounds: u8, at_scale: bool) {
         let before = measure::processor_time(&bench.controller);
         let ours = [rollout, bench.rotation().await];
         busy.push((measure::processor_time(&bench.controller) - before) / 1000.0);
-        let bare = bench.baseline("bare").await;
+        let bare = bench.baseline(false).await;
         rollouts.push(ours[0], bare[0]);
         rotations.push(ours[1], bare[1]);
     }
@@ -76,12 +78,16 @@ pub async fn run(world: &World, table: &mut Table, rounds: u8, at_scale: bool) {
 
 /// The same rollout under the narrow mode's roles and policy, and under the default's.
 pub async fn by_name(world: &World, table: &mut Table, rounds: u8) {
-    let (mut bench, mut race) = (Bench::start(world).await, Race::default());
-    let narrow = json!({"secretNames": [PULL], "sourceNamespaces": [world.namespace], "podSelectors": false});
-    for _ in 0..2 * u32::from(rounds) {
-        race.push(bench.roll_out_with(narrow.clone()).await, bench.roll_out_with(json!({})).await);
+    let (mut bench, mut modes, mut clients) = (Bench::start(world).await, Race::default(), Race::default());
+    let narrow = json!({"secretNames": [PULL, BARE], "sourceNamespaces": [world.namespace], "podSelectors": false});
+    for _ in 0..rounds {
+        let default = bench.roll_out_with(json!({})).await;
+        let ours = bench.roll_out_with(narrow.clone()).await;
+        modes.push(ours, default);
+        clients.push(ours, bench.baseline(true).await[0]);
     }
-    table.race_with("One rule to 1,000 namespaces with `secretNames`", &race, "the default", 1.15);
+    table.race_with("One rule to 1,000 namespaces with `secretNames`", &modes, "the default", 1.15);
+    table.race("The same, under the same roles and policy", &clients, 1.15);
 }
 
 impl<'a> Bench<'a> {
@@ -151,7 +157,8 @@ impl<'a> Bench<'a> {
     }
 
     /// The times that a bare client takes for the same creations and patches, with the controller stopped.
-    async fn baseline(&self, name: &str) -> [f64; 2] {
+    /// A role `by_name` allows creation only by an apply.
+    async fn baseline(&self, by_name: bool) -> [f64; 2] {
         self.controller.stop().await;
         let copy = self.world.api.get("Secret", &namespace(0), PULL).await.unwrap();
         // The same size of mark, under names that the controller will not take for its own.
@@ -162,20 +169,21 @@ impl<'a> Bench<'a> {
         let started = Instant::now();
         let versions = for_each(0..self.count, async |index| {
             let metadata =
-                json!({"namespace": namespace(index), "name": name, "labels": labels, "annotations": annotations});
+                json!({"namespace": namespace(index), "name": BARE, "labels": labels, "annotations": annotations});
             let secret = json!({"kind": "Secret", "metadata": metadata, "type": copy["type"], "data": copy["data"]});
-            self.bare.create(&secret).await.text("/metadata/resourceVersion").to_owned()
+            let created = if by_name { self.bare.apply(&secret).await } else { self.bare.create(&secret).await };
+            created.text("/metadata/resourceVersion").to_owned()
         })
         .await;
         let created = started.elapsed();
         let data = json!({".dockerconfigjson": api::encode(copy.value(".dockerconfigjson").unwrap() + " ")});
         for_each(0..self.count, async |index| {
             let patch = json!({"metadata": {"resourceVersion": versions[index]}, "data": data});
-            self.bare.patch("Secret", &namespace(index), name, &patch).await;
+            self.bare.patch("Secret", &namespace(index), BARE, &patch).await;
         })
         .await;
         let times = [created, started.elapsed() - created].map(|time| time.as_secs_f64());
-        for_each(0..self.count, async |index| self.bare.delete("Secret", &namespace(index), name).await).await;
+        for_each(0..self.count, async |index| self.bare.delete("Secret", &namespace(index), BARE).await).await;
         self.controller.start();
         self.controller.ready().await;
         measure::rest(&self.release).await;
