@@ -8,6 +8,7 @@
 #![warn(missing_docs)]
 
 pub mod account;
+pub mod ahead;
 pub mod args;
 #[cfg(feature = "aws")]
 pub mod aws;

@@ -18,25 +18,45 @@ use crate::retry;
 /// How often a later page is tried. A broken connection counts thrice: it may be a restore of etcd,
 /// after which the pages would not fit together.
 const TRIES: u32 = 8;
-/// The server forgets a list's place after five minutes, so one that has taken this long asks for
-/// ever larger pages. They cost no more memory.
+/// The API server holds a whole page in memory, and Secrets may be large. So a list starts small, and
+/// grows fourfold after each page that was `QUICK`. That costs the controller no memory.
+pub(crate) const FIRST_PAGE: u32 = 50;
+const QUICK: Duration = Duration::from_millis(500);
+const LARGE_PAGE: u32 = 2000;
+/// The server forgets a list's place after five minutes, so one that has taken this long doubles its
+/// pages however slow they are.
 const SLOW: Duration = Duration::from_secs(20);
 const LARGEST_PAGE: u32 = 5000;
+/// How much of a reply is decoded between two pauses.
+const PART: usize = 32 * 1024;
 
-/// Hands each object in a namespace, or in all, to `each`. `params` should set a limit for a page.
+/// Hands each object in a namespace, or in all, to `each`. `params` should set a limit for the first page.
 /// A page that fails is read again, so `each` may get an object twice. Returns the resourceVersion of
 /// the list. After an error the list is incomplete.
 pub async fn each<K: Resource<DynamicType = ()> + DeserializeOwned>(
     client: &kube::Client,
     scope: Option<&str>,
+    params: ListParams,
+    each: impl FnMut(K),
+) -> kube::Result<String> {
+    // A list of many objects must not keep a pass from its reply.
+    paced(client, scope, params, each, tokio::task::yield_now).await
+}
+
+/// The same, waiting for `pause` before each part of a reply.
+pub(crate) async fn paced<K: Resource<DynamicType = ()> + DeserializeOwned, F: Future<Output = ()>>(
+    client: &kube::Client,
+    scope: Option<&str>,
     mut params: ListParams,
     mut each: impl FnMut(K),
+    pause: impl Fn() -> F,
 ) -> kube::Result<String> {
     let (requests, started) = (kube::core::Request::new(K::url_path(&(), scope)), Instant::now());
-    let mut failures = 0;
+    let (first, mut failures) = (params.limit, 0);
     loop {
+        let asked = Instant::now();
         let request = if K::metadata_api() { requests.list_metadata(&params) } else { requests.list(&params) };
-        let page = match page(client, request.map_err(kube::Error::BuildRequest)?, &mut each).await {
+        let page = match page(client, request.map_err(kube::Error::BuildRequest)?, &mut each, &pause).await {
             Ok(page) => page,
             Err(error) => {
                 failures += match &error {
@@ -47,6 +67,10 @@ pub async fn each<K: Resource<DynamicType = ()> + DeserializeOwned>(
                 if params.continue_token.is_none() || failures >= TRIES {
                     return Err(error);
                 }
+                // A page that failed slowly may have been too large.
+                if asked.elapsed() > QUICK {
+                    params.limit = params.limit.map(|limit| limit / 4).max(first);
+                }
                 sleep(retry::backoff(failures) / 8).await;
                 continue;
             }
@@ -55,30 +79,38 @@ pub async fn each<K: Resource<DynamicType = ()> + DeserializeOwned>(
         if params.continue_token.is_none() {
             return Ok(page.resource_version.unwrap_or_default());
         }
-        if started.elapsed() > SLOW {
-            params.limit = params.limit.map(|limit| limit.saturating_mul(2).min(LARGEST_PAGE));
-        }
+        params.limit = params.limit.map(|limit| next_limit(limit, asked.elapsed(), started.elapsed()));
+    }
+}
+
+fn next_limit(limit: u32, page_took: Duration, list_took: Duration) -> u32 {
+    match () {
+        () if list_took > SLOW => limit.saturating_mul(2).min(LARGEST_PAGE),
+        () if page_took < QUICK => limit.saturating_mul(4).min(LARGE_PAGE).max(limit),
+        () => limit,
     }
 }
 
 /// Sends `request`, and hands each item to `each` as it arrives. After an error the page is incomplete.
-async fn page<K: DeserializeOwned>(
+async fn page<K: DeserializeOwned, F: Future<Output = ()>>(
     client: &kube::Client,
     mut request: http::Request<Vec<u8>>,
     mut each: impl FnMut(K),
+    pause: impl Fn() -> F,
 ) -> kube::Result<ListMeta> {
     request.extensions_mut().insert(Streamed::List);
     let mut body = std::pin::pin!(client.request_stream(request).await?);
     let mut splitter = Splitter::default();
     let mut decode = |item: &[u8]| serde_json::from_slice(item).map(&mut each);
     loop {
+        pause().await;
         let chunk = timeout(guard::DEADLINE, body.fill_buf()).await;
         let chunk = chunk.map_err(|_| kube::Error::Service(guard::too_late()))?.map_err(kube::Error::ReadEvents)?;
         if chunk.is_empty() {
             return splitter.finish().map_err(kube::Error::SerdeError);
         }
-        let length = chunk.len();
-        splitter.feed(chunk, &mut decode).map_err(kube::Error::SerdeError)?;
+        let length = chunk.len().min(PART);
+        splitter.feed(&chunk[..length], &mut decode).map_err(kube::Error::SerdeError)?;
         body.consume_unpin(length);
     }
 }
@@ -173,6 +205,14 @@ mod tests {
             assert_eq!((found, metadata.continue_), (items, Some(token)), "{list}");
             assert!(split(&list.as_bytes()[..random.usize(..list.len())], 7).is_err(), "{list}");
         }
+    }
+
+    #[test]
+    fn pages_grow_while_they_are_quick_or_once_the_list_is_slow() {
+        let cases = [(50, 0, 0), (800, 0, 1), (200, 1, 2), (200, 1, 21), (4000, 1, 21)];
+        let next =
+            cases.map(|(limit, page, list)| next_limit(limit, Duration::from_secs(page), Duration::from_secs(list)));
+        assert_eq!(next, [200, 2000, 200, 400, 5000]);
     }
 
     #[test]

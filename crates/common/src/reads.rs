@@ -12,6 +12,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
 
+use crate::ahead::{Ahead, Shelf};
 use crate::queue::Queue;
 use crate::watch::Change;
 use crate::{Key, Problem, key, lock, secret};
@@ -28,6 +29,7 @@ type Input = (Cow<'static, str>, Key);
 /// so a pass that reads nothing leaves nothing here.
 pub struct Reads<J> {
     queue: Queue<J>,
+    ahead: Ahead<J>,
     state: Mutex<State<J>>,
 }
 
@@ -59,12 +61,24 @@ fn input<K: Resource<DynamicType = ()>>(key: Key) -> Input {
 impl<J: Clone + Ord + Display> Reads<J> {
     /// A record that asks `queue` for the passes.
     pub fn new(queue: Queue<J>) -> Self {
-        Self { queue, state: Mutex::default() }
+        Self { ahead: Ahead::new(queue.clone()), queue, state: Mutex::default() }
     }
 
     /// That queue.
     pub fn queue(&self) -> &Queue<J> {
         &self.queue
+    }
+
+    /// The passes that wait for a list, and what it has brought them.
+    pub fn ahead(&self) -> &Ahead<J> {
+        &self.ahead
+    }
+
+    /// Asks for a pass as bulk work, which needs the Secret `key` of `shelf`. If many do, [`Ahead::run`]
+    /// lists that.
+    pub fn wake_ahead(&self, job: J, shelf: Shelf, key: Key) {
+        let is_running = lock(&self.state).running.contains(&job);
+        if is_running { self.queue.add_bulk(job) } else { self.ahead.wake(job, shelf, key) }
     }
 
     /// Adds an input to the running pass. Call it before the read, so that no change falls in between.
@@ -155,6 +169,7 @@ impl<J: Clone + Ord + Display> Reads<J> {
 
     pub(crate) fn end(&self, job: &J) {
         lock(&self.state).running.remove(job);
+        self.ahead.end(job);
         if self.is_overtaken(job) {
             self.queue.add(job.clone());
         }
@@ -163,6 +178,7 @@ impl<J: Clone + Ord + Display> Reads<J> {
     /// Forgets every pass, here and in the queue, which takes no more unless it is `open`.
     pub(crate) fn reset(&self, open: bool) {
         *lock(&self.state) = State::default();
+        self.ahead.reset(open);
         self.queue.reset(open);
     }
 }

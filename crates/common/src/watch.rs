@@ -1,4 +1,4 @@
-//! List-and-watch loops. They list in small pages, store nothing, and list again after a stream that
+//! List-and-watch loops. They list in pages, store nothing, and list again after a stream that
 //! broke or went silent.
 //!
 //! Watch Secrets as `PartialObjectMeta<Secret>`, so that no value arrives, and keep no more of the
@@ -22,7 +22,6 @@ use crate::guard::Streamed;
 use crate::health::Gate;
 use crate::{Fault, Key, Problem, Process, list, retry};
 
-const PAGE: u32 = 50;
 /// The server ends each watch after this many seconds. One that outlasts them has gone silent.
 const STREAM_SECONDS: std::ops::RangeInclusive<u64> = 40..=55;
 const SILENCE_MARGIN: Duration = Duration::from_secs(10);
@@ -70,7 +69,15 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
             (scope, gate)
         });
         let client = process.client.clone();
-        Self { client, scopes: scopes.collect(), fields: None, labels: None, page: PAGE, trim: slim, refusals: None }
+        Self {
+            client,
+            scopes: scopes.collect(),
+            fields: None,
+            labels: None,
+            page: list::FIRST_PAGE,
+            trim: slim,
+            refusals: None,
+        }
     }
 
     /// Watches one object, in the form that a Role with `resourceNames` allows.
@@ -91,7 +98,7 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
         Self { labels: Some(selector.into()), ..self }
     }
 
-    /// Lists in pages of another size than 50, for a kind whose objects are small.
+    /// Starts a list with a page of another size than 50, for a kind whose objects are small.
     #[must_use]
     pub fn page_size(self, page: u32) -> Self {
         Self { page, ..self }

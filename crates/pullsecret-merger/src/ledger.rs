@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use common::mirror::Mirror;
@@ -19,6 +19,8 @@ use kube::Resource;
 use crate::content::{Content, Holder};
 use crate::rule::Rule;
 
+const SHARED_HOLDERS: usize = 256;
+
 #[derive(Default)]
 pub struct Ledger {
     all: Mirror<Line>,
@@ -26,12 +28,14 @@ pub struct Ledger {
     named: BTreeMap<String, Mirror<Line>>,
     /// The names of all rules' Secrets.
     names: RefCell<BTreeSet<String>>,
+    /// Each is kept once, for all of its copies.
+    holders: RefCell<Vec<Weak<Holder>>>,
     /// Where a write may or may not have happened, or an assumption proved wrong.
     pub doubted: RefCell<BTreeSet<Key>>,
 }
 
 pub struct Line {
-    holder: Option<Holder>,
+    holder: Option<Rc<Holder>>,
     settled: RefCell<Option<Settled>>,
 }
 
@@ -101,8 +105,19 @@ impl Ledger {
         let (key, holder) = (Key::of(metadata), Holder::of(metadata));
         (holder.is_some() || self.names.borrow().contains(&key.name)).then(|| Line {
             // A copy that only waits for someone's finalizer needs no more clean-up.
-            holder: holder.filter(|_| metadata.deletion_timestamp.is_none()),
+            holder: holder.filter(|_| metadata.deletion_timestamp.is_none()).map(|holder| self.share(holder)),
             settled: self.get(&key).map(|old| old.settled.clone()).unwrap_or_default(),
+        })
+    }
+
+    /// Tenants can make up holders, so only the latest are looked through.
+    fn share(&self, holder: Holder) -> Rc<Holder> {
+        let mut holders = self.holders.borrow_mut();
+        holders.iter().filter_map(Weak::upgrade).find(|known| **known == holder).unwrap_or_else(|| {
+            let holder = Rc::new(holder);
+            holders.truncate(SHARED_HOLDERS);
+            holders.insert(0, Rc::downgrade(&holder));
+            holder
         })
     }
 
@@ -130,6 +145,12 @@ impl Ledger {
         }
         let settled = self.settled(key).filter(|settled| settled.recallable)?;
         settled.content.recall(key, settled.version).map(Some)
+    }
+
+    /// Whether the Secret is a rule's copy whose content has never been seen, as after a restart.
+    pub fn is_unread(&self, key: &Key) -> bool {
+        let is_unread = self.get(key).is_some_and(|line| line.holder.is_some() && line.settled.borrow().is_none());
+        is_unread && !self.doubted.borrow().contains(key)
     }
 
     /// Whether the copy is known to hold exactly `content`.

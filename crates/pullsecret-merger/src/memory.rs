@@ -16,7 +16,7 @@ use crate::cluster::Resource;
 use crate::content::Content;
 use crate::issuer::Issued;
 use crate::job::Job;
-use crate::patience::Patience;
+use crate::patience::{Pace, Patience};
 use crate::rule::Rule;
 use crate::state::State;
 use crate::status::Findings;
@@ -39,6 +39,7 @@ pub struct Run {
     /// The resource as it was last seen. It may vanish before its clean-up.
     pub resource: RefCell<Option<Arc<Resource>>>,
     pub patience: RefCell<Patience>,
+    pub pace: Pace,
     /// `None` until the sources have been read, and while the spec is invalid.
     pub rollout: RefCell<Option<Rc<Rollout>>>,
     /// `None` until the state Secret has been read, or a source has resolved.
@@ -76,6 +77,8 @@ pub struct Rollout {
     pub failing: RefCell<BTreeMap<Job, Problem>>,
     /// Whether every target has had a pass.
     pub finished: Cell<bool>,
+    /// Whether the last report would stay true but for its lists, however many more targets succeed.
+    pub is_steady: Cell<bool>,
     /// Whether a target was written since the last report.
     pub wrote: Cell<bool>,
     /// How many copies were taken back since then.
@@ -90,9 +93,11 @@ impl Rollout {
         let content = content.or_else(kept).filter(|_| !rule.is_retired());
         let content = content.map(|content| last.filter(|last| **last == content).unwrap_or_else(|| Rc::new(content)));
         let is_new = old.is_none_or(|old| old.rule != *rule || old.content != content || old.complete != complete);
-        let (failing, finished, wrote) = Default::default();
+        let (failing, finished, is_steady, wrote) = Default::default();
         let removed = old.map(|old| old.removed.clone()).unwrap_or_default();
-        is_new.then(|| Rc::new(Self { rule: rule.clone(), content, complete, failing, finished, wrote, removed }))
+        is_new.then(|| {
+            Rc::new(Self { rule: rule.clone(), content, complete, failing, finished, is_steady, wrote, removed })
+        })
     }
 
     pub fn has_failed(&self, job: &Job) -> bool {

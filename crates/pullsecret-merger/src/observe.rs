@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use common::{Key, Problem, problem, secret, text};
+use common::{Key, Problem, key, problem, secret, text};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
@@ -25,10 +25,12 @@ pub fn observe(context: &Context) -> Observed<'_> {
     Observed { cluster: context.cluster(), rollouts }
 }
 
-/// A copy. It is read only if the ledger cannot vouch for it: after a restart, or someone else's edit.
+/// A copy. It is read only if neither a list has just brought it nor the ledger can vouch for it.
 pub async fn copy(context: &Context, key: &Key) -> Result<Option<Secret>, Problem> {
-    match context.cluster().ledger.recall(key) {
-        Some(recalled) => Ok(recalled),
+    let (ledger, listed) = (&context.cluster().ledger, context.reads().ahead().take(&Job::Copy(key.clone()), key));
+    let listed = listed.filter(|secret| ledger.version(key) == Some(key::version(&secret.metadata)));
+    match listed.map(Some).or_else(|| ledger.recall(key)) {
+        Some(known) => Ok(known),
         None => secret(context, key).await,
     }
 }

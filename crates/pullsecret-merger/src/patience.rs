@@ -2,6 +2,7 @@
 //!
 //! Both outlast a rollout, so that a source which keeps changing cannot put them off.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -39,9 +40,36 @@ impl Patience {
     }
 }
 
+/// Spaces out the reports of a rule that only gains copies: five come at once, and then one in ten seconds.
+#[derive(Default)]
+pub struct Pace(Cell<Option<Instant>>);
+
+impl Pace {
+    const EVERY: Duration = Duration::from_secs(10);
+    const BURST: u32 = 5;
+
+    pub fn spend(&self, now: Instant) {
+        let paid_until = self.0.get().map_or(now, |until| until.max(now)) + Self::EVERY;
+        self.0.set(Some(paid_until.min(now + Self::EVERY * Self::BURST)));
+    }
+
+    pub fn wait(&self, now: Instant) -> Duration {
+        let debt = self.0.get().map(|until| until.saturating_duration_since(now)).unwrap_or_default();
+        debt.saturating_sub(Self::EVERY * (Self::BURST - 1))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn routine_reports_slow_down_after_a_burst_and_recover_with_rest() {
+        let (pace, start) = (Pace::default(), Instant::now());
+        let waits = [(); 7].map(|()| (pace.wait(start).as_secs(), pace.spend(start)).0);
+        assert_eq!(waits, [0, 0, 0, 0, 0, 10, 10]);
+        assert_eq!(pace.wait(start + Pace::EVERY), Duration::ZERO);
+    }
 
     #[test]
     fn a_stuck_target_ends_the_silence_and_a_trickle_of_new_ones_is_never_overdue() {

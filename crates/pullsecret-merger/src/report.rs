@@ -23,19 +23,24 @@ use crate::observe::observe;
 use crate::plan::targets;
 use crate::rule::Rule;
 use crate::status::{self, Findings, Survey};
-use crate::watches::wake_report;
+use crate::watches::{wake_report, wake_routine_report};
 
 /// The admission policy is not watched, since its API version depends on the cluster.
 const POLICY_RECHECK: Duration = Duration::from_secs(60);
 
 /// Files how a target's pass went for one rule.
 pub fn file(context: &Context, rollout: &Rollout, job: &Job, problem: Option<&Problem>) {
-    match problem {
+    let before = match problem {
         Some(problem) if problem.is_stale() => return,
-        Some(problem) => drop(rollout.failing.borrow_mut().insert(job.clone(), problem.clone())),
-        None => drop(rollout.failing.borrow_mut().remove(job)),
+        Some(problem) => rollout.failing.borrow_mut().insert(job.clone(), problem.clone()),
+        None => rollout.failing.borrow_mut().remove(job),
+    };
+    let is_routine = rollout.is_steady.get() && problem.is_none() && before.is_none();
+    if is_routine {
+        wake_routine_report(context, rollout.rule.name())
+    } else {
+        wake_report(context, rollout.rule.name())
     }
-    wake_report(context, rollout.rule.name());
 }
 
 /// Ends the pass over a target. Its namespace's users are told what is filed against it.
@@ -127,6 +132,10 @@ pub async fn report(context: &Context, name: &str) -> Outcome {
             return Ok(waiting.next);
         }
         survey.overdue = waiting.is_overdue;
+        let is_steady = rollout.finished.get() && !rollout.rule.is_retired() && !survey.overdue && survey.selected > 0;
+        if rollout.is_steady.replace(is_steady) && survey.wrote {
+            run.pace.spend(Instant::now());
+        }
         problems.wake_in(waiting.next);
     }
     let survey = survey.as_ref();

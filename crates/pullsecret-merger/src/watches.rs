@@ -5,6 +5,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use common::ahead::Shelf;
 use common::mirror::{Mirror, Update};
 use common::scope::Scope;
 use common::watch::{Change, Watch};
@@ -12,9 +13,10 @@ use common::{Key, finalizer};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1 as core;
 use kube::core::PartialObjectMeta;
+use tokio::time::Instant;
 
 use crate::account::Account;
-use crate::api::Stored;
+use crate::api::{KIND, Stored};
 use crate::cluster::{Resource, keep_account, keep_pod};
 use crate::context::Context;
 use crate::job::Job;
@@ -95,7 +97,7 @@ pub async fn wake_all(context: &Context) -> Infallible {
     }
     // A list may have to be given back that no rule has a reference in.
     wake_accounts_in(context, None);
-    std::future::pending().await
+    context.reads().ahead().run(&context.process().client, async |_| {}).await
 }
 
 fn wake(context: &Context, job: Job, in_bulk: bool) {
@@ -104,14 +106,33 @@ fn wake(context: &Context, job: Job, in_bulk: bool) {
 
 /// Asks for a report soon. The wait batches changes, and grows with what a report has to survey.
 pub fn wake_report(context: &Context, rule: &str) {
+    wake_report_after(context, rule, Duration::ZERO);
+}
+
+/// The same for news that changes no verdict, of which a busy cluster has no end.
+pub fn wake_routine_report(context: &Context, rule: &str) {
+    let run = context.memory().runs.borrow().get(rule).cloned();
+    wake_report_after(context, rule, run.map(|run| run.pace.wait(Instant::now())).unwrap_or_default());
+}
+
+fn wake_report_after(context: &Context, rule: &str, at_least: Duration) {
     let wait = Duration::from_micros(250_000 + 500 * context.cluster().ledger.count() as u64);
-    context.reads().queue().add_after(Job::Report(rule.to_owned()), wait);
+    context.reads().queue().add_after(Job::Report(rule.to_owned()), wait.max(at_least));
 }
 
 /// Asks for a pass over each target of `rollout`, and over each that failed in `last`.
 pub fn wake_targets(context: &Context, rollout: &Rollout, last: &Rollout) {
     let failing: Vec<_> = last.failing.borrow().keys().cloned().collect();
-    targets::all(&observe(context), &rollout.rule).chain(failing).for_each(|job| wake(context, job, true));
+    for job in targets::all(&observe(context), &rollout.rule).chain(failing) {
+        match &job {
+            Job::Copy(key) if rollout.content.is_some() && context.cluster().ledger.is_unread(key) => {
+                let by_name = !context.args().limits.secret_name.is_empty();
+                let shelf = if by_name { Shelf::Named(key.name.clone()) } else { Shelf::Owned(KIND, None) };
+                context.reads().wake_ahead(job.clone(), shelf, key.clone());
+            }
+            _ => wake(context, job, true),
+        }
+    }
     wake_report(context, rollout.rule.name());
 }
 
@@ -149,7 +170,7 @@ fn rule_changed(context: &Context, update: &Update<'_, Resource>) {
         && old.stored.metadata.annotations == new.stored.metadata.annotations
         && finalizer::held(&old.stored) == finalizer::held(&new.stored)
     {
-        return wake_report(context, &update.key.name);
+        return wake_routine_report(context, &update.key.name);
     }
     narrow(context);
     wake(context, Job::Rule(update.key.name.clone()), false);

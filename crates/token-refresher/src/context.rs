@@ -1,7 +1,7 @@
 //! What all passes share: the clients, the mirrors and the memory.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
 use common::args::EnrollmentArgs;
 use common::ending::Endings;
@@ -12,6 +12,7 @@ use common::report::Reporter;
 use common::scope::Scope;
 use common::secret::Outputs;
 use common::{Key, Process, lock};
+use k8s_openapi::api::core::v1::Secret;
 
 use crate::api::{FINALIZER, Managed};
 use crate::issuer::Issuers;
@@ -37,13 +38,14 @@ pub struct Context {
     reporter: Reporter,
     mirrors: Mirrors,
     memories: Mutex<BTreeMap<Key, Memory>>,
+    shared: Mutex<BTreeMap<Key, Secret>>,
 }
 
 pub struct Term<'a>(&'a Context);
 
 impl Drop for Term<'_> {
     fn drop(&mut self) {
-        (*lock(&self.0.outputs), *lock(&self.0.memories)) = Default::default();
+        (*lock(&self.0.outputs), *lock(&self.0.memories), *self.0.shared()) = Default::default();
     }
 }
 
@@ -51,10 +53,10 @@ impl Context {
     pub fn new(process: Process, issuers: Issuers, namespaces: Vec<String>, enrollment: &EnrollmentArgs) -> Self {
         let (reads, reporter) =
             (Reads::new(Queue::by_tenant(|key: &Key| key.namespace.clone())), Reporter::new(&process));
-        let (outputs, memories, tokens, marked) = Default::default();
+        let (outputs, memories, shared, tokens, marked) = Default::default();
         let mirrors = Mirrors { tokens, endings: Endings::new(&process, FINALIZER, namespaces.is_empty()), marked };
         let scope = Scope::new(&process, &namespaces, enrollment);
-        Self { process, issuers, namespaces, scope, outputs, reads, reporter, mirrors, memories }
+        Self { process, issuers, namespaces, scope, outputs, reads, reporter, mirrors, memories, shared }
     }
 
     /// Starts a spell as the leader. Its end drops all that the passes remember.
@@ -96,6 +98,11 @@ impl Context {
 
     pub fn memories(&self) -> &Mutex<BTreeMap<Key, Memory>> {
         &self.memories
+    }
+
+    /// The latest credentials that were read while a list of outputs is under way. It is empty at other times.
+    pub fn shared(&self) -> MutexGuard<'_, BTreeMap<Key, Secret>> {
+        lock(&self.shared)
     }
 
     /// Mirrors what the API server returned, so that the next pass need not wait for the watch.

@@ -60,7 +60,8 @@ async fn run(process: Process, args: &Args) -> anyhow::Result<()> {
     let term = async || {
         let _term = context.term();
         watches::wake_all(&context, None);
-        watches::follow_lenders(&context).await
+        let lists = context.reads().ahead().run(&context.process().client, async |_| {});
+        tokio::join!(lists, watches::follow_lenders(&context)).0
     };
     let watches = watches::follow(&context);
     let pass = async |key| reconcile::reconcile(&context, key).await;

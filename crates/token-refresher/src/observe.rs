@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use common::ending::Ending;
 use common::secret::{self, Owner};
-use common::{Key, Problem};
+use common::{Key, Problem, key};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::Api;
 
@@ -18,6 +18,10 @@ use crate::grant;
 use crate::issuer::{self, Issuer};
 use crate::order::{Asker, Order};
 use crate::output::Token;
+
+/// How many credentials the passes after a restart share, and up to what size.
+const SHARED_COUNT: usize = 16;
+const SHARED_BYTES: usize = 32 * 1024;
 
 /// What a pass has read.
 pub struct Observed<'a> {
@@ -67,8 +71,10 @@ pub async fn observe<'a>(
             revoker = issuer::of(spec).ok();
         } else {
             former.remove(&spec.output(&key));
-            output = context.reads().secret(client, &key, &spec.output(&key)).await?;
-            order = Some(read_order(context, &key, spec, object.refresh_request()).await);
+            let listed = listed(context, &key, &spec.output(&key));
+            let is_one_of_many = listed.is_some();
+            output = known_or_read(context, &key, &spec.output(&key), listed).await?;
+            order = Some(read_order(context, &key, spec, object.refresh_request(), is_one_of_many).await);
         }
         // An earlier output may have come to hold the credentials.
         former.retain(|secret| Some(secret) != spec.input(&key).as_ref());
@@ -98,11 +104,46 @@ pub fn from_outside(object: &Managed, is_gone: bool, problem: Problem) -> Result
     Ok(Observed { owner, object, ending: Some(Ending::Retain), revoker, is_gone, order, output, placed, former })
 }
 
+/// An output as a list has just brought it, unless the watch knows of another version.
+fn listed(context: &Context, job: &Key, output: &Key) -> Option<Secret> {
+    let listed = context.reads().ahead().take(job, output)?;
+    (context.mirrors().marked.version(output) == Some(key::version(&listed.metadata))).then_some(listed)
+}
+
+async fn known_or_read(
+    context: &Context,
+    job: &Key,
+    key: &Key,
+    known: Option<Secret>,
+) -> Result<Option<Secret>, Problem> {
+    let Some(known) = known else { return context.reads().secret(&context.process().client, job, key).await };
+    context.reads().depend::<Secret>(job, key);
+    context.reads().saw::<Secret>(job, &known.metadata);
+    Ok(Some(known))
+}
+
+/// Reads credentials once for the many passes that follow a list of outputs. The watch drops what changes.
+async fn shared_credentials(context: &Context, job: &Key, key: &Key) -> Result<Option<Secret>, Problem> {
+    let known = context.shared().get(key).cloned();
+    let (is_new, found) = (known.is_none(), known_or_read(context, job, key, known).await?);
+    let is_small =
+        |it: &&Secret| it.data.iter().flatten().map(|(_, value)| value.0.len()).sum::<usize>() <= SHARED_BYTES;
+    if let Some(secret) = found.as_ref().filter(is_small).filter(|_| is_new && !context.reads().is_overtaken(job)) {
+        let mut shared = context.shared();
+        if shared.len() >= SHARED_COUNT {
+            shared.clear();
+        }
+        shared.insert(key.clone(), secret.clone());
+    }
+    Ok(found)
+}
+
 async fn read_order(
     context: &Context,
     key: &Key,
     spec: &Spec,
     refresh_request: Option<&str>,
+    is_one_of_many: bool,
 ) -> Result<Order, Problem> {
     let order = |spec, asker: Asker| Order::new(spec, refresh_request, context.issuers().allowed(), asker);
     let (spec, lender, input) = match (spec.input(key), &spec.issuer, &spec.service_account_name) {
@@ -121,7 +162,10 @@ async fn read_order(
     if input == spec.output(key) {
         return Err(api::invalid("credentialsSecret is also the output; set secret.name to another Secret"));
     }
-    let secret = context.reads().secret(&context.process().client, key, &input).await?;
+    let secret = match is_one_of_many {
+        true => shared_credentials(context, key, &input).await?,
+        false => known_or_read(context, key, &input, None).await?,
+    };
     let credentials = Credentials { key: &input, secret: secret.as_ref() };
     match lender {
         Some(name) => order(spec, Asker::Lent(name, credentials)),
@@ -151,7 +195,7 @@ async fn borrow(context: &Context, key: &Key, spec: &Spec, name: &str) -> Result
 
 /// The TokenIssuer `name`.
 pub async fn lender(context: &Context, name: &str) -> Result<Option<Lender>, Problem> {
-    let name = common::key::name(name).map_err(|cause| api::invalid(format!("issuer: {cause}")))?;
+    let name = key::name(name).map_err(|cause| api::invalid(format!("issuer: {cause}")))?;
     let lender = Api::<Lender>::all(context.process().client.clone()).get_opt(&name).await;
     lender.map_err(|error| Problem::kube(format_args!("read TokenIssuer {name}"), &error))
 }

@@ -11,7 +11,12 @@ use crate::{observe, plan, report, schedule};
 
 /// Brings the resource `key` up to date. One without a namespace is a TokenIssuer.
 pub async fn reconcile(context: &Context, key: Key) -> Outcome {
-    if key.namespace.is_empty() { Box::pin(lender(context, key)).await } else { token(context, key).await }
+    let outcome =
+        if key.namespace.is_empty() { Box::pin(lender(context, key)).await } else { token(context, key).await };
+    if !context.reads().ahead().is_busy() {
+        context.shared().clear();
+    }
+    outcome
 }
 
 async fn lender(context: &Context, key: Key) -> Outcome {

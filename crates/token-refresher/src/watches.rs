@@ -5,8 +5,9 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use common::ahead::Shelf;
 use common::mirror::Mirror;
-use common::scope::{self, Scope};
+use common::scope::{self, Scope, Standing};
 use common::secret::Mark;
 use common::watch::{Change, Watch};
 use common::{Key, retry};
@@ -43,8 +44,17 @@ pub fn wake_all(context: &Context, scope: Option<&str>) {
 
 /// A refresh that is due must not wait for all the others, also before a first pass has set its timer.
 fn wake_with_many(context: &Context, key: &Key, token: &Managed) {
-    let queue = context.reads().queue();
-    queue.add_bulk(key.clone());
+    let (reads, marked, queue) = (context.reads(), &context.mirrors().marked, context.reads().queue());
+    let is_served = matches!(context.scope().standing(&key.namespace), Standing::Served);
+    match token.spec.as_ref().map(|spec| spec.output(key)) {
+        // The end of that list asks again.
+        _ if is_served && !marked.covers(&key.namespace) => return,
+        Some(output) if marked.get(&output).is_some() && !reads.is_input::<Secret>(&output) => {
+            let scope = (!context.scope().is_whole()).then(|| key.namespace.clone());
+            reads.wake_ahead(key.clone(), Shelf::Owned(KIND, scope), output);
+        }
+        _ => queue.add_bulk(key.clone()),
+    }
     if let Some(status) = token.status.as_ref().filter(|status| status.expires_at.is_some()) {
         let wait = status.next_refresh_at.as_ref().map(|time| retry::until(time.0, Timestamp::now()));
         queue.add_after(key.clone(), wait.unwrap_or_default());
@@ -67,17 +77,24 @@ fn token_changed(context: &Context, change: Change<'_, Managed>) {
 fn secret_changed(context: &Context, change: Change<'_, PartialObjectMeta<Secret>>) {
     let marked = &context.mirrors().marked;
     context.reads().hear(&change);
-    if let Change::ListDone(scope) = change
-        && !marked.covers(scope.unwrap_or_default())
-    {
-        wake_all(context, scope);
+    if matches!(change, Change::ListDone(_)) {
+        context.shared().clear();
     }
+    let first_list = match &change {
+        Change::ListStarted(_) => None,
+        Change::ListDone(scope) => Some(*scope).filter(|scope| !marked.covers(scope.unwrap_or_default())),
+        Change::Listed(it) | Change::Applied(it) | Change::Deleted(it) => {
+            context.shared().remove(&Key::of(&it.metadata));
+            None
+        }
+    };
     // A mark that was copied from another namespace gives its owner no say here.
     let owner = |secret: PartialObjectMeta<Secret>| {
         let owner = Mark::of(&secret.metadata)?.owner;
         (owner.kind == KIND && Some(owner.key.namespace) == secret.metadata.namespace).then_some(owner.key.name)
     };
     marked.take_in(change, owner, |_| {});
+    first_list.into_iter().for_each(|scope| wake_all(context, scope));
 }
 
 /// Follows TokenIssuers once their CRD and the right to list them are there, and Namespaces while one

@@ -52,6 +52,13 @@ pub enum Role {
     Delivered(Key),
 }
 
+impl Mirrors {
+    /// Whether passes may work in a namespace that is served. The end of each first list asks for them again.
+    pub fn cover(&self, namespace: &str) -> bool {
+        self.secrets.covers(namespace) && self.identities.covers(namespace)
+    }
+}
+
 impl Role {
     pub fn upload(&self) -> Option<&Pending> {
         if let Self::Upload(upload) = self { Some(upload) } else { None }
@@ -60,7 +67,8 @@ impl Role {
 
 impl Context {
     pub async fn new(process: Process, args: &Args) -> anyhow::Result<Self> {
-        let open = |kind| store::open(kind, &process, &args.store, &args.outbound);
+        let reads = Reads::new(Queue::by_tenant(|job: &Key| job.namespace.clone()));
+        let open = |kind| store::open(kind, &process, &args.store, &args.outbound, reads.ahead());
         Ok(Self {
             store: open(args.store.store)?,
             old_store: args.store.migrate_from.map(open).transpose()?,
@@ -79,7 +87,7 @@ impl Context {
             trust: args.outbound.ca_bundle.as_ref().map(|_| Http::new(&process, &args.outbound)).transpose()?,
             endings: Endings::new(&process, names::STORAGE_FINALIZER, args.scope.watch_namespace.is_empty()),
             mirrors: Mirrors::default(),
-            reads: Reads::new(Queue::by_tenant(|job: &Key| job.namespace.clone())),
+            reads,
             reporter: Reporter::new(&process),
             memory: Memory::new(&process.metrics, args.store.migrate_from.is_some()),
             process,

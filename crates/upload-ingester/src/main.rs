@@ -49,8 +49,18 @@ async fn run(process: Process, args: &Args) -> anyhow::Result<()> {
         context.memory().begin_term();
         watches::wake_all(context, None);
         let old_store = futures::future::OptionFuture::from(context.old_store().map(|store| store.maintain()));
-        futures::join!(observe::events(context), context.store().maintain(), old_store, report::count_unmoved(context))
-            .0
+        let lists = context
+            .reads()
+            .ahead()
+            .run(&context.process().client, async |jobs| observe::delivered(context, jobs).await);
+        futures::join!(
+            lists,
+            observe::events(context),
+            context.store().maintain(),
+            old_store,
+            report::count_unmoved(context)
+        )
+        .0
     };
     let (records, pass) = ((context.reads(), context.reporter()), async |job| reconcile::reconcile(context, job).await);
     match common::operate(records, Some(&args.lease), watches::follow(context), term, pass).await {}

@@ -1,7 +1,9 @@
 //! Everything that a pass reads, from the mirrors, the cluster and the store.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 
+use common::ahead::Shelf;
 use common::scope::Standing;
 use common::{Key, Problem, list, retry, secret};
 use k8s_openapi::api::core::v1::{Event, Secret, ServiceAccount};
@@ -102,6 +104,21 @@ pub async fn upload(context: &Context, pending: &Pending) -> Result<Option<Uploa
         Some(current) if current == *pending => Ok(Some(secret.into())),
         // Others may have come in between, and only the watch can tell.
         Some(_) => Err(Problem::stale(format_args!("upload {}", pending.key))),
+    }
+}
+
+/// Notes which delivered Secrets hold what, so that the first passes of many `owners` need not read them.
+pub async fn delivered(context: &Context, owners: Vec<Key>) {
+    let owners = BTreeSet::from_iter(owners);
+    let is_due = |key: &Key| matches!(context.mirrors().secrets.get(key).as_deref(), Some(Role::Delivered(it)) if owners.contains(it));
+    let note = |secret: Secret| {
+        if is_due(&Key::of(&secret.metadata)) {
+            context.memory().outputs().note(&secret);
+        }
+    };
+    let scopes = owners.iter().map(|owner| (!context.scope().is_whole()).then(|| owner.namespace.clone()));
+    for scope in scopes.collect::<BTreeSet<_>>() {
+        Shelf::Owned(names::KIND, scope).list(&context.process().client, note, tokio::task::yield_now).await;
     }
 }
 

@@ -5,14 +5,14 @@ use std::convert::Infallible;
 
 use common::Key;
 use common::mirror::{Mirror, Update};
-use common::scope::Scope;
+use common::scope::{Scope, Standing};
 use common::secret::Mark;
 use common::watch::Change;
 use k8s_openapi::api::core::v1::{Secret, ServiceAccount};
 use kube::api::PartialObjectMeta;
 use kube::core::DeserializeGuard;
 
-use crate::api::RemoteSecret;
+use crate::api::{RemoteSecret, Status};
 use crate::context::{Context, Mirrors, Role};
 use crate::names;
 use crate::upload::{Pending, Turn};
@@ -48,7 +48,7 @@ pub async fn follow(context: &Context) -> Infallible {
 pub fn wake_all(context: &Context, scope: Option<&str>) {
     let resources = context.mirrors().resources.select(scope, |key, _| Some(key.clone()));
     let uploads = context.mirrors().secrets.select(scope, |_, role| role.upload().map(Pending::owner));
-    resources.into_iter().chain(uploads).for_each(|key| context.reads().queue().add_bulk(key));
+    resources.into_iter().chain(uploads).for_each(|key| wake(context, key, true));
 }
 
 fn listener<K: kube::Resource<DynamicType = ()>, T>(
@@ -59,13 +59,13 @@ fn listener<K: kube::Resource<DynamicType = ()>, T>(
 ) -> impl Fn(Change<'_, K>) {
     move |change| {
         // Passes wait for the first list.
-        if let Change::ListDone(scope) = change
-            && !mirror.covers(scope.unwrap_or_default())
-        {
-            wake_all(context, scope);
-        }
+        let first_list = match change {
+            Change::ListDone(scope) if !mirror.covers(scope.unwrap_or_default()) => Some(scope),
+            _ => None,
+        };
         context.reads().hear(&change);
         mirror.take_in(change, keep, |update| changed(context, update));
+        first_list.into_iter().for_each(|scope| wake_all(context, scope));
     }
 }
 
@@ -115,5 +115,13 @@ fn on_identity(context: &Context, update: Update<'_, ()>) {
 }
 
 fn wake(context: &Context, key: Key, listed: bool) {
-    if listed { context.reads().queue().add_bulk(key) } else { context.reads().queue().add(key) }
+    let (reads, resource) = (context.reads(), context.mirrors().resources.get(&key));
+    let has_data = resource.iter().flat_map(|it| it.iter().flat_map(|it| &it.status)).any(Status::had_data);
+    let is_served = matches!(context.scope().standing(&key.namespace), Standing::Served);
+    match context.store().shelf(&key).filter(|_| has_data && !reads.is_input::<RemoteSecret>(&key)) {
+        _ if !listed => reads.queue().add(key),
+        _ if is_served && !context.mirrors().cover(&key.namespace) => {}
+        Some((shelf, entry)) => reads.wake_ahead(key, shelf, entry),
+        None => reads.queue().add_bulk(key),
+    }
 }

@@ -11,7 +11,7 @@ use http::StatusCode;
 use quintet_tests::server::Server;
 use quintet_tests::{World, api, e2e, json, lock, pki};
 
-/// A way to the API server on which every third page of Secrets fails. Also gives each page's query.
+/// A way to the API server on which pages of Secrets stay short, and every third fails. Also gives each page's query.
 fn failing_pages(world: &World) -> (Server, Arc<Mutex<Vec<String>>>) {
     let (upstream, http) = (world.cluster.url.clone(), pki::client(&world.cluster.ca.pem()));
     let (pages, count) = (Arc::new(Mutex::new(Vec::new())), Arc::new(AtomicUsize::new(0)));
@@ -27,7 +27,9 @@ fn failing_pages(world: &World) -> (Server, Arc<Mutex<Vec<String>>>) {
                 _ => {}
             }
         }
-        let request = http.request(head.method, format!("{upstream}{}", head.uri)).headers(head.headers);
+        let short = query.split('&').map(|pair| if pair.starts_with("limit=") { "limit=50" } else { pair });
+        let url = format!("{upstream}{}?{}", head.uri.path(), short.collect::<Vec<_>>().join("&"));
+        let request = http.request(head.method, url).headers(head.headers);
         let reply = request.body(axum::body::to_bytes(body, usize::MAX).await.unwrap()).send().await.unwrap();
         (reply.status(), Body::from_stream(reply.bytes_stream())).into_response()
     };
@@ -45,7 +47,8 @@ fn a_list_resumes_at_the_page_that_failed() {
         world.spawn(release.launch().await.through(&world.keep(server).url)).ready().await;
         let pages = lock(&pages).clone();
         assert!(pages.len() >= 8, "{pages:?}");
-        assert_eq!((&pages[2], &pages[5]), (&pages[3], &pages[6]));
+        let place = |page: usize| pages[page].split('&').find(|pair| pair.starts_with("continue=")).unwrap();
+        assert_eq!((place(2), place(5)), (place(3), place(6)));
         assert_eq!(pages[..8].iter().filter(|query| !query.contains("continue=")).count(), 1, "{pages:?}");
     });
 }

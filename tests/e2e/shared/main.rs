@@ -8,6 +8,7 @@ mod lease;
 mod lists;
 mod obstacles;
 mod outbound;
+mod restarts;
 mod runbook;
 
 use quintet_tests::{Controller, Object, Value, eventually};

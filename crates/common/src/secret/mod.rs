@@ -6,6 +6,7 @@
 
 mod fights;
 mod mark;
+mod noted;
 mod plan;
 mod write;
 
@@ -13,6 +14,7 @@ use k8s_openapi::api::core::v1::Secret;
 
 pub use fights::Fights;
 pub use mark::{ADOPT_ANNOTATION, Mark, OWNER_LABEL, Origin, Owner, Parts};
+pub use noted::Noted;
 pub use plan::{Claim, Data, MAX_SIZE, Step, Wanted, check_not_held, plan, plan_release, plan_retain};
 pub use write::{Outputs, Written, get, write};
 

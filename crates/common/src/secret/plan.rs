@@ -1,6 +1,7 @@
 //! The ownership rule, as pure functions from what is wanted and what was read to one step.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, RandomState};
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -92,6 +93,11 @@ impl Wanted {
                 "holds someone else's data; choose another name, delete it, or annotate it {ADOPT_ANNOTATION}=true"
             ))),
         }
+    }
+
+    /// A keyed hash of what the Secret is to hold.
+    pub(super) fn digest(&self, hasher: &RandomState) -> u64 {
+        hasher.hash_one((&self.owner, &self.type_, &self.data, &self.labels, &self.annotations))
     }
 
     /// The mark of a Secret that a resource of this owner's kind has left behind for its successor.

@@ -1,7 +1,7 @@
 //! The requests that read a Secret and carry out a [`Step`].
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::RandomState;
 use std::sync::{Arc, Mutex};
 
 use k8s_openapi::api::core::v1::Secret;
@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Client;
 use kube::api::{Api, DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 
-use super::{Fights, Owner, Step, Wanted, plan, plan_release};
+use super::{Fights, Noted, Owner, Step, Wanted, plan, plan_release};
 use crate::guard::ONLY_IF_ABSENT;
 use crate::{Key, Problem, lock, problem, turn, watch};
 
@@ -117,6 +117,8 @@ async fn delete(api: &Api<Secret>, key: &Key, old: &ObjectMeta) -> Result<Writte
 pub struct Outputs {
     /// A keyed hash of what each output was last seen to hold. Having to write that again is a repair.
     settled: Arc<Mutex<HashMap<Key, u64>>>,
+    /// The same of what a list has shown and no pass has looked at yet.
+    noted: Arc<Mutex<HashMap<Key, Noted>>>,
     hasher: RandomState,
     /// The repairs so far, for a controller that also has repairs of its own kind.
     pub fights: Fights,
@@ -137,8 +139,7 @@ impl Outputs {
     /// a later repair is known for one.
     pub async fn apply(&self, client: &Client, wanted: &Wanted, step: Step) -> Result<Written, Problem> {
         let key = &wanted.key;
-        let digest =
-            self.hasher.hash_one((&wanted.owner, &wanted.type_, &wanted.data, &wanted.labels, &wanted.annotations));
+        let digest = wanted.digest(&self.hasher);
         let is_repair = step != Step::Nothing && lock(&self.settled).get(key) == Some(&digest);
         if is_repair {
             self.fights.check("Secret", key)?;
@@ -168,8 +169,19 @@ impl Outputs {
         write(client, &key, step).await
     }
 
+    /// Notes what a listed output holds, without keeping its values.
+    pub fn note(&self, secret: &Secret) {
+        lock(&self.noted).extend(Noted::of(secret, &self.hasher).map(|noted| (Key::of(&secret.metadata), noted)));
+    }
+
+    /// Takes out what was noted of an output.
+    pub fn noted(&self, key: &Key) -> Option<Noted> {
+        lock(&self.noted).remove(key)
+    }
+
     /// Forgets a Secret that is no longer an output.
     pub fn forget(&self, key: &Key) {
+        self.noted(key);
         lock(&self.settled).remove(key);
         self.fights.forget(key);
     }

@@ -136,6 +136,16 @@ impl<'a> Delivery<'a> {
                 result => return result,
             }
         }
+        if access.is_own()
+            && let Some(noted) = self.context.memory().outputs().noted(key)
+            && let Ok(Change::Deliver(wanted, ..)) = plan::secrets::deliver(self.owner, place, type_, data, None)
+        {
+            access.approach::<Secret>(key).await?;
+            if let Some(found) = noted.confirm(&wanted, self.context.mirrors().secrets.version(key)) {
+                access.saw(&found);
+                return apply(access, key, Change::Deliver(wanted, secret::Step::Nothing, Some(found))).await;
+            }
+        }
         let found = observe::secret(access, key).await?;
         let held = found.as_ref().map_or(Ok(()), secret::check_not_held);
         write(found).await.and_then(|uid| held.map(|()| uid))

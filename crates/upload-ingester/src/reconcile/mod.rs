@@ -14,7 +14,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::api::Status;
 use crate::apply::apply;
-use crate::context::{Context, Mirrors};
+use crate::context::Context;
 use crate::failure::Stage;
 use crate::observed::Observed;
 use crate::plan::{self, Plan, Step};
@@ -23,11 +23,9 @@ use crate::{audit, names, observe};
 use delivery::Delivery;
 
 pub async fn reconcile(context: &Context, key: Key) -> Outcome {
-    let Mirrors { secrets, identities, .. } = context.mirrors();
     match context.scope().standing(&key.namespace) {
-        Standing::Served if secrets.covers(&key.namespace) && identities.covers(&key.namespace) => {}
+        Standing::Served if context.mirrors().cover(&key.namespace) => {}
         Standing::Outside(_) => {}
-        // The end of each first list asks for the pass again.
         Standing::Served | Standing::Unknown => return Ok(None),
     }
     let uploads = observe::uploads(context, &key);

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use common::ahead::{Ahead, Shelf};
 use common::secret::{self, Data, Mark, Origin, Parts, Step, Written};
 use common::{Key, Problem, Process, retry, text};
 use futures::future::LocalBoxFuture;
@@ -41,6 +42,7 @@ pub struct Secrets {
     labels: Strings,
     keep: u64,
     copies: Copies,
+    ahead: Ahead<Key>,
     /// Brings the upkeep forward.
     untidy: Notify,
 }
@@ -127,6 +129,11 @@ impl Store for Secrets {
         true
     }
 
+    fn shelf(&self, key: &Key) -> Option<(Shelf, Key)> {
+        let shelf = Shelf::Owned(copies::OWNER_KIND, Some(self.namespace.clone()));
+        Some((shelf, Key::new(&self.namespace, copies::entry_name(key))))
+    }
+
     fn maintain(&self) -> LocalBoxFuture<'_, Infallible> {
         Box::pin(async {
             self.copies.begin_term().await;
@@ -145,10 +152,10 @@ impl Store for Secrets {
 }
 
 impl Secrets {
-    pub fn new(process: &Process, labels: Strings, keep: u64, budget: Option<u64>) -> Self {
+    pub fn new(process: &Process, labels: Strings, keep: u64, budget: Option<u64>, ahead: Ahead<Key>) -> Self {
         let copies = Copies::new(process, budget.unwrap_or(DEFAULT_BUDGET));
         let (client, namespace) = (process.client.clone(), process.namespace.to_string());
-        Self { client, namespace, labels, keep, copies, untidy: Notify::new() }
+        Self { client, namespace, labels, keep, copies, ahead, untidy: Notify::new() }
     }
 
     /// A change whose reply is lost is not made again, so the copy that was saved for it is left to the upkeep.
@@ -167,7 +174,10 @@ impl Secrets {
 
     async fn get(&self, key: &Key, name: &str) -> Result<Option<Secret>, Problem> {
         let place = Key::new(&self.namespace, name);
-        let entry = secret::get(&self.client, &place).await?;
+        let entry = match self.ahead.take(key, &place) {
+            None => secret::get(&self.client, &place).await?,
+            listed => listed,
+        };
         if entry.as_ref().is_none_or(|it| Mark::of(&it.metadata).is_some_and(|mark| mark.owner == copies::owner(key))) {
             return Ok(entry);
         }

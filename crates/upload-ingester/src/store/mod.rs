@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use clap::{Args, ValueEnum};
+use common::ahead::{Ahead, Shelf};
 use common::args::{LabelArgs, OutboundArgs};
 use common::http::Http;
 use common::secret::Data;
@@ -50,6 +51,11 @@ pub trait Store {
     /// outside stores only a read tells deleted data and a wrong mount from an absence.
     fn creates_unread(&self) -> bool {
         false
+    }
+
+    /// Where a list can find the data, if it is in a Secret.
+    fn shelf(&self, _: &Key) -> Option<(Shelf, Key)> {
+        None
     }
 
     /// The store's own upkeep, which runs for as long as this replica leads.
@@ -164,6 +170,7 @@ pub fn open(
     process: &Process,
     args: &StoreArgs,
     outbound: &OutboundArgs,
+    ahead: &Ahead<Key>,
 ) -> anyhow::Result<Box<dyn Store>> {
     let (http, layout, keep) = (|| Http::new(process, outbound), args.store_layout, args.keep_revisions);
     for (flag, is_given, store, name) in [
@@ -180,7 +187,9 @@ pub fn open(
     );
     ensure!(args.migrate_from != Some(args.store), "--migrate-from names the same store as --store; change one");
     Ok(match kind {
-        Kind::Kubernetes => Box::new(kubernetes::Secrets::new(process, args.labels.labels(), keep, args.copy_budget)),
+        Kind::Kubernetes => {
+            Box::new(kubernetes::Secrets::new(process, args.labels.labels(), keep, args.copy_budget, ahead.clone()))
+        }
         Kind::Vault => Box::new(vault::Vault::new(process, http()?, &args.vault, layout)?),
         Kind::Aws => Box::new(aws::SecretsManager::new(http()?, &args.aws, layout, keep)),
     })

@@ -45,7 +45,7 @@ pub async fn run(world: &World, table: &mut Table) {
     for (controller, release) in &running {
         // A start opens every watch at once.
         let growing = measure::memory(controller, "VmHWM");
-        measure::restart(table, "200 enrolled namespaces", release, controller, || github.issued()).await;
+        measure::restart(table, ("200 enrolled namespaces", None), release, controller, || github.issued()).await;
         let what = format!("Peak memory of {} with 200 enrolled namespaces", controller.name());
         table.memory(&what, growing.max(measure::memory(controller, "VmHWM")), 32.0);
     }

@@ -1,15 +1,17 @@
 //! Peak memory at rest: alone, and beside Secrets that are none of a controller's business.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use quintet_tests::doubles::bridge::Bridge;
-use quintet_tests::{Controller, World, api, json};
+use quintet_tests::{Api, Controller, World, api, json};
+use serde::Deserialize;
 
 use crate::measure::{self, for_each};
-use crate::table::Table;
+use crate::table::{Race, Table};
 
 const SMALL: usize = 10_000;
 const LARGE: usize = 300;
+const VERY_MANY: usize = 100_000;
 
 pub async fn run(world: &World, table: &mut Table) {
     let bridge = Bridge::start(world);
@@ -40,6 +42,58 @@ pub async fn run(world: &World, table: &mut Table) {
         let what = format!("{} beside 10,000 of 1 KiB and 300 of 180 KiB from `kubectl apply`", controller.name());
         table.report(&what, format_args!("{peak:.1} MiB"));
     }
+}
+
+/// The start of the controllers that watch every Secret, beside very many.
+pub async fn start_beside_many(world: &World, table: &mut Table, rounds: u8) {
+    let mut releases = Vec::new();
+    for chart in ["token-refresher", "upload-ingester", "pullsecret-merger"] {
+        let release = measure::install(world, chart, json!({})).await;
+        let controller = world.replica(&release).await;
+        let alone = peaks(std::slice::from_ref(&controller)).await[0];
+        controller.stop().await;
+        releases.push((measure::bare_client(world, &release).await, controller, alone));
+    }
+    for_each(0..VERY_MANY, async |index| {
+        world
+            .api
+            .create(&api::secret(&world.namespace, &format!("unrelated-{index}"), &[("value", [b'x'; 1024])]))
+            .await;
+    })
+    .await;
+    for (bare, controller, alone) in &releases {
+        let (mut race, mut peak) = (Race::default(), 0.0_f64);
+        for _ in 0..rounds.min(3) {
+            let started = Instant::now();
+            controller.start();
+            controller.ready().await;
+            let ours = started.elapsed().as_secs_f64();
+            peak = peak.max(measure::memory(controller, "VmHWM"));
+            controller.stop().await;
+            race.push(ours, list_metadata(bare).await);
+        }
+        table.race(&format!("{} is ready beside 100,000 Secrets", controller.name()), &race, 1.2);
+        let measured = format_args!("{:.2} times idle: {peak:.1} MiB", peak / alone);
+        table.check("Its peak memory", measured, "1.2 times", peak <= alone * 1.2);
+    }
+}
+
+/// The seconds that a list of all Secrets' metadata takes, in kubectl's pages of 500.
+async fn list_metadata(api: &Api) -> f64 {
+    #[derive(Deserialize)]
+    struct Page {
+        metadata: serde_json::Value,
+        items: Vec<serde::de::IgnoredAny>,
+    }
+    let (started, mut place, mut count) = (Instant::now(), Some(String::new()), 0);
+    while let Some(token) = place {
+        let request = api.raw(http::Method::GET, "/api/v1/secrets").query(&[("limit", "500"), ("continue", &token)]);
+        let request = request.header("accept", "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
+        let page: Page = request.send().await.unwrap().json().await.unwrap();
+        (place, count) = (page.metadata["continue"].as_str().map(str::to_owned), count + page.items.len());
+    }
+    assert!(count >= VERY_MANY, "{count}");
+    started.elapsed().as_secs_f64()
 }
 
 async fn peaks(controllers: &[Controller]) -> Vec<f64> {

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use http::Method;
-use quintet_tests::{Api, Object, Release, Value, World, api};
+use jiff::Timestamp;
+use quintet_tests::{Api, Controller, Object, Release, Value, World, api};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::measure;
@@ -11,7 +12,7 @@ use crate::namespaces::{PULL, rotate, selected};
 use crate::table::{Samples, Table};
 
 const AT_REST: usize = 200;
-const DURING_ROLLOUT: usize = 10;
+const DURING_ROTATION: usize = 25;
 
 /// The moments at which objects of one name appear, with their namespaces.
 struct Arrivals(UnboundedReceiver<(String, Instant)>, tokio::task::JoinHandle<()>);
@@ -19,7 +20,7 @@ struct Arrivals(UnboundedReceiver<(String, Instant)>, tokio::task::JoinHandle<()
 impl Arrivals {
     async fn watch(api: &Api, kind: &str, name: &str) -> Self {
         let path = format!("{}?fieldSelector=metadata.name={name}", api::path(kind, "", ""));
-        let list = api.try_send(Method::GET, &path, "", &Value::Null).await.unwrap();
+        let list = api.try_send(Method::GET, &format!("{path}&limit=1"), "", &Value::Null).await.unwrap();
         let path = format!("{path}&watch=true&resourceVersion={}", list.text("/metadata/resourceVersion"));
         let mut reply = api.raw(Method::GET, &path).send().await.unwrap();
         let (sender, receiver) = unbounded_channel();
@@ -57,33 +58,96 @@ impl Drop for Arrivals {
     }
 }
 
-/// Returns how many namespaces it added.
-pub async fn run(world: &World, table: &mut Table, release: &Release) -> usize {
-    let mut copies = Arrivals::watch(&world.api, "Secret", PULL).await;
-    let mut roots = Arrivals::watch(&world.api, "ConfigMap", "kube-root-ca.crt").await;
-    let mut sample = async |prefix: &str, count: usize| {
-        let (mut ours, mut theirs) = (Samples::default(), Samples::default());
-        for index in 0..count {
-            // Each namespace is to meet an API server that has finished with the one before.
-            tokio::time::sleep(Duration::from_millis(30)).await;
-            let (name, since) = (format!("{prefix}-{index}"), Instant::now());
-            world.api.create(&selected(&name)).await;
-            ours.push(copies.delay(&name, since).await);
-            theirs.push(roots.delay(&name, since).await);
-        }
-        (ours, theirs)
-    };
-    let compare = |(ours, theirs): &(Samples, Samples), share| {
-        let (ours, theirs) = (ours.quantile(share), theirs.quantile(share));
-        format!("{:.2} times `kube-root-ca.crt`: {ours:.1} ms against {theirs:.1} ms", ours / theirs)
-    };
+/// Both kinds of arrival.
+struct Stopwatch<'a> {
+    api: &'a Api,
+    copies: Arrivals,
+    roots: Arrivals,
+    ours: Samples,
+    theirs: Samples,
+}
 
-    let calm = sample("calm", AT_REST).await;
-    let holds = calm.0.median() <= calm.1.median() * 1.2;
-    table.check("A new namespace gets its pull Secret, median", compare(&calm, 0.5), "1.2 times", holds);
-    table.report("The same, 99th percentile", compare(&calm, 0.99));
-    rotate(world).await;
-    table.report("The same during a rotation, median", compare(&sample("busy", DURING_ROLLOUT).await, 0.5));
+impl<'a> Stopwatch<'a> {
+    async fn new(api: &'a Api) -> Self {
+        let copies = Arrivals::watch(api, "Secret", PULL).await;
+        let roots = Arrivals::watch(api, "ConfigMap", "kube-root-ca.crt").await;
+        Self { api, copies, roots, ours: Samples::default(), theirs: Samples::default() }
+    }
+
+    /// Creates and times namespaces, five a second.
+    async fn sample(&mut self, prefix: &str, count: usize) {
+        let mut clock = tokio::time::interval(Duration::from_millis(200));
+        for index in 0..count {
+            clock.tick().await;
+            let (name, since) = (format!("{prefix}-{index}"), Instant::now());
+            self.api.create(&selected(&name)).await;
+            self.ours.push(self.copies.delay(&name, since).await);
+            self.theirs.push(self.roots.delay(&name, since).await);
+        }
+    }
+
+    fn compare(&self, share: f64) -> String {
+        let (ours, theirs) = (self.ours.quantile(share), self.theirs.quantile(share));
+        format!("{:.2} times `kube-root-ca.crt`: {ours:.1} ms against {theirs:.1} ms", ours / theirs)
+    }
+
+    fn check(&self, table: &mut Table, what: &str) {
+        table.check(what, self.compare(0.5), "1.2 times", self.ours.median() <= self.theirs.median() * 1.2);
+    }
+}
+
+/// Returns how many namespaces it added. A copy in a rollout took `per_copy` ms of processor time.
+pub async fn at_rest(
+    world: &World,
+    table: &mut Table,
+    (release, controller): (&Release, &Controller),
+    per_copy: f64,
+) -> usize {
+    let mut watch = Stopwatch::new(&world.api).await;
+    let (since, before) = (Timestamp::now(), measure::processor_time(controller));
+    watch.sample("calm", AT_REST).await;
+    let rule =
+        world.api.wait("ImagePullSecret", "", PULL, |rule| rule["status"]["managedNamespaceCount"] == 1000 + AT_REST);
+    rule.await;
+    let busy = (measure::processor_time(controller) - before) / AT_REST as f64;
+    watch.check(table, "A new namespace gets its pull Secret, median");
+    table.report("The same, 99th percentile", watch.compare(0.99));
     measure::rest(release).await;
-    AT_REST + DURING_ROLLOUT
+    let writes =
+        measure::requests_since(release, since).iter().filter(|it| it.is_write()).count() as f64 / AT_REST as f64;
+    table.check("Writes for a new namespace", format_args!("{writes:.2}"), "1.1", writes <= 1.1);
+    let measured = format_args!("{:.1} times a copy in a rollout: {busy:.2} ms", busy / per_copy);
+    table.check("Processor time for it", measured, "7 times", busy <= 7.0 * per_copy);
+    AT_REST
+}
+
+/// The same during rotations of many copies, and as soon as the controller is ready after a restart.
+pub async fn under_load(world: &World, table: &mut Table, (release, controller): (&Release, &Controller), rounds: u8) {
+    let mut watch = Stopwatch::new(&world.api).await;
+    for round in 0..rounds {
+        rotate(world).await;
+        watch.sample(&format!("busy{round}"), DURING_ROTATION).await;
+        let ended = Timestamp::now();
+        measure::rest(release).await;
+        assert!(
+            measure::requests_since(release, ended).iter().any(|it| it.verb == "patch" && it.resource == "secrets")
+        );
+    }
+    watch.check(table, "A new namespace during a rotation of those, median");
+
+    let mut watch = Stopwatch::new(&world.api).await;
+    for round in 0..rounds {
+        controller.stop().await;
+        controller.start();
+        controller.ready().await;
+        watch.sample(&format!("early{round}"), 1).await;
+        measure::rest(release).await;
+    }
+    let measured = format_args!("{} ms", watch.ours);
+    table.check(
+        "One that is created as a restart gets ready",
+        measured,
+        "1,000 ms",
+        watch.ours.quantile(1.0) <= 1000.0,
+    );
 }

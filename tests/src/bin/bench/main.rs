@@ -46,10 +46,14 @@ struct Args {
 enum Part {
     /// Memory at rest, alone and beside other people's Secrets
     Idle,
+    /// A start beside 100,000 Secrets
+    Start,
     /// One rule over 1,000 namespaces, and new namespaces
     Namespaces,
     /// The same, and then 10,000 namespaces
     Scale,
+    /// 50 rules over 1,000 namespaces
+    Rules,
     /// A rollout to 1,000 namespaces with `secretNames` and without
     Names,
     /// Memory with 200 enrolled namespaces
@@ -89,6 +93,8 @@ fn main() -> ExitCode {
                 Part::Idle => idle::run(world, &mut table).await,
                 Part::Namespaces => namespaces::run(world, &mut table, rounds, false).await,
                 Part::Scale => namespaces::run(world, &mut table, rounds, true).await,
+                Part::Start => idle::start_beside_many(world, &mut table, rounds).await,
+                Part::Rules => namespaces::many_rules(world, &mut table).await,
                 Part::Names => namespaces::by_name(world, &mut table, rounds).await,
                 Part::Enrolled => enrolled::run(world, &mut table).await,
                 Part::Uploads => uploads::run(world, &mut table, rounds).await,

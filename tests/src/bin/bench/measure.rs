@@ -81,10 +81,11 @@ pub async fn rest(release: &Release) {
     .await;
 }
 
-/// Restarts a settled controller, and reports what that costs. `calls` counts its issuing calls.
+/// Restarts a settled controller, and reports what that costs. `calls` counts its issuing calls, and
+/// `limit` is the target for its requests.
 pub async fn restart(
     table: &mut Table,
-    size: &str,
+    (size, limit): (&str, Option<usize>),
     release: &Release,
     controller: &Controller,
     calls: impl Fn() -> usize,
@@ -104,4 +105,13 @@ pub async fn restart(
         memory(controller, "VmHWM")
     );
     table.check(&format!("Restart with {size}"), measured, "no write, no call", writes + issued == 0);
+    let until = requests.last().unwrap().at;
+    let is_lease = |it: &&Arc<Request>| it.resource == "leases" && (since..=until).contains(&it.at);
+    let count = requests.len() + release.requests().iter().filter(is_lease).count();
+    let measured =
+        format_args!("{count} in {:.1} s, with watches and the Lease", until.duration_since(since).as_secs_f64());
+    match limit {
+        Some(limit) => table.check("Its requests", measured, &limit.to_string(), count <= limit),
+        None => table.report("Its requests", measured),
+    }
 }

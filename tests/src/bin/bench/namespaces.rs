@@ -1,5 +1,6 @@
 //! One rule over many namespaces.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -14,6 +15,7 @@ use crate::table::{Race, Samples, Table};
 pub const PULL: &str = "pull";
 /// The name of the bare client's Secrets.
 const BARE: &str = "bare";
+const RULES: usize = 50;
 
 /// Gives the source a new password.
 pub async fn rotate(world: &World) {
@@ -40,6 +42,12 @@ pub fn selected(name: &str) -> Value {
     json!({"kind": "Namespace", "metadata": {"name": name, "labels": {"bench": "yes"}}})
 }
 
+fn like(model: &Value, namespace: &str, name: &str) -> Value {
+    let (labels, annotations) = (&model["metadata"]["labels"], &model["metadata"]["annotations"]);
+    let metadata = json!({"namespace": namespace, "name": name, "labels": labels, "annotations": annotations});
+    json!({"kind": "Secret", "metadata": metadata, "type": model["type"], "data": model["data"]})
+}
+
 fn namespace(index: usize) -> String {
     format!("n{index:05}")
 }
@@ -50,6 +58,8 @@ struct Bench<'a> {
     controller: Controller,
     bare: Api,
     count: usize,
+    /// The controller's processor time for each copy in the last timing, in milliseconds.
+    busy: Cell<f64>,
 }
 
 pub async fn run(world: &World, table: &mut Table, rounds: u8, at_scale: bool) {
@@ -59,21 +69,49 @@ pub async fn run(world: &World, table: &mut Table, rounds: u8, at_scale: bool) {
     // These take about a second, which one garbage collection in the API server can lengthen by a third.
     for _ in 0..3 * u32::from(rounds) {
         let rollout = bench.roll_out().await;
-        let before = measure::processor_time(&bench.controller);
+        busy.push(bench.busy.get());
         let ours = [rollout, bench.rotation().await];
-        busy.push((measure::processor_time(&bench.controller) - before) / 1000.0);
         let bare = bench.baseline(false).await;
         rollouts.push(ours[0], bare[0]);
         rotations.push(ours[1], bare[1]);
     }
     table.race("One rule to 1,000 namespaces", &rollouts, 1.15);
-    table.race("A rotation of it", &rotations, 1.15);
     table.report("The controller's processor time per copy in that", format_args!("{busy} ms"));
-    measure::restart(table, "1,000 namespaces", &bench.release, &bench.controller, || 0).await;
-    bench.count += latency::run(world, table, &bench.release).await;
+    table.race("A rotation of it", &rotations, 1.15);
+    measure::restart(table, ("1,000 namespaces", Some(40)), &bench.release, &bench.controller, || 0).await;
+    bench.count += latency::at_rest(world, table, (&bench.release, &bench.controller), busy.median()).await;
     if at_scale {
         bench.scale(table, rollouts.ours.median() / 1000.0, rounds.min(3)).await;
     }
+}
+
+/// Many rules at once. The bare client goes before and after, since the cluster grows with each turn.
+pub async fn many_rules(world: &World, table: &mut Table) {
+    let bench = Bench::start(world).await;
+    let (release, controller) = (&bench.release, &bench.controller);
+    bench.roll_out().await;
+    let model = bench.model().await;
+    bench.remove_rule().await;
+    let before = bench.many_bare(&model, "before").await;
+    controller.start();
+    controller.ready().await;
+    measure::rest(release).await;
+
+    let since = Timestamp::now();
+    for_each(0..RULES, async |index| drop(world.api.create(&rule(world, &format!("{PULL}-{index}"))).await)).await;
+    tokio::time::sleep(Duration::from_secs_f64(before)).await;
+    let is_copy = |it: &Request| it.code == 201 && it.resource == "secrets" && it.namespace != world.system;
+    let ours = measure::time_until(release, since, RULES * bench.count, is_copy).await;
+    let all_ready = measure::time_until(release, since, RULES, |it| it.resource.ends_with("/status")).await;
+    table.memory("Peak memory with 50 rules over 1,000 namespaces", measure::memory(controller, "VmHWM"), 64.0);
+    measure::restart(table, ("those", None), release, controller, || 0).await;
+
+    let bare = [before, bench.many_bare(&model, "after").await];
+    let ratio = ours * 2.0 / (bare[0] + bare[1]);
+    let measured = format_args!(
+        "{ratio:.2} times a bare client: {ours:.1} s against {bare:.1?} s; reported after {all_ready:.1} s"
+    );
+    table.check("Their rollout", measured, "1.15 times", ratio <= 1.15);
 }
 
 /// The same rollout under the narrow mode's roles and policy, and under the default's.
@@ -94,7 +132,7 @@ impl<'a> Bench<'a> {
     async fn start(world: &'a World) -> Self {
         let release = measure::install(world, "pullsecret-merger", json!({})).await;
         let (controller, bare) = (world.replica(&release).await, measure::bare_client(world, &release).await);
-        let mut bench = Bench { world, release, controller, bare, count: 0 };
+        let mut bench = Bench { world, release, controller, bare, count: 0, busy: Cell::default() };
         rotate(world).await;
         bench.grow_to(1000).await;
         bench
@@ -123,7 +161,7 @@ impl<'a> Bench<'a> {
     }
 
     async fn time_copies(&self, verb: &str, trigger: impl Future<Output = ()>) -> f64 {
-        let since = Timestamp::now();
+        let (since, before) = (Timestamp::now(), measure::processor_time(&self.controller));
         trigger.await;
         // Reading the audit log meanwhile would take processor time that the baseline does not lose.
         tokio::time::sleep(Duration::from_millis(self.count as u64)).await;
@@ -131,6 +169,7 @@ impl<'a> Bench<'a> {
             |request: &Request| request.effect() == verb && request.resource == "secrets" && request.name == PULL;
         let seconds = measure::time_until(&self.release, since, self.count, is_copy).await;
         measure::rest(&self.release).await;
+        self.busy.set((measure::processor_time(&self.controller) - before) / self.count as f64);
         seconds
     }
 
@@ -156,21 +195,32 @@ impl<'a> Bench<'a> {
         self.time_copies("patch", rotate(self.world)).await
     }
 
+    /// A copy with the same size of mark, under names that the controller will not take for its own.
+    async fn model(&self) -> Value {
+        let copy = self.world.api.get("Secret", &namespace(0), PULL).await.unwrap();
+        serde_json::from_str(&copy.to_string().replace("quintet.dev", "example.com")).unwrap()
+    }
+
+    /// The time that a bare client takes to create as many copies as the many rules do.
+    async fn many_bare(&self, model: &Value, prefix: &str) -> f64 {
+        self.controller.stop().await;
+        let started = Instant::now();
+        for_each(0..RULES * self.count, async |index| {
+            let name = format!("{prefix}-{}", index / self.count);
+            self.bare.create(&like(model, &namespace(index % self.count), &name)).await;
+        })
+        .await;
+        started.elapsed().as_secs_f64()
+    }
+
     /// The times that a bare client takes for the same creations and patches, with the controller stopped.
     /// A role `by_name` allows creation only by an apply.
     async fn baseline(&self, by_name: bool) -> [f64; 2] {
         self.controller.stop().await;
-        let copy = self.world.api.get("Secret", &namespace(0), PULL).await.unwrap();
-        // The same size of mark, under names that the controller will not take for its own.
-        let mark = |part: &str| -> Value {
-            serde_json::from_str(&copy["metadata"][part].to_string().replace("quintet.dev", "example.com")).unwrap()
-        };
-        let (labels, annotations) = (mark("labels"), mark("annotations"));
+        let copy = self.model().await;
         let started = Instant::now();
         let versions = for_each(0..self.count, async |index| {
-            let metadata =
-                json!({"namespace": namespace(index), "name": BARE, "labels": labels, "annotations": annotations});
-            let secret = json!({"kind": "Secret", "metadata": metadata, "type": copy["type"], "data": copy["data"]});
+            let secret = like(&copy, &namespace(index), BARE);
             let created = if by_name { self.bare.apply(&secret).await } else { self.bare.create(&secret).await };
             created.text("/metadata/resourceVersion").to_owned()
         })
@@ -203,6 +253,7 @@ impl<'a> Bench<'a> {
         let measured = format_args!("{ratios} times that at 1,000: {:.1} s in all", seconds.median());
         table.check("Time per namespace at 10,000", measured, "1.3 times", ratios.median() <= 1.3);
         table.memory("Peak memory at 10,000 namespaces", measure::memory(&self.controller, "VmHWM"), 40.0);
-        measure::restart(table, "10,000 namespaces", &self.release, &self.controller, || 0).await;
+        measure::restart(table, ("10,000 namespaces", None), &self.release, &self.controller, || 0).await;
+        latency::under_load(self.world, table, (&self.release, &self.controller), rounds).await;
     }
 }

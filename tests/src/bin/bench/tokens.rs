@@ -65,7 +65,8 @@ pub async fn many(world: &World, table: &mut Table) {
     let watches = requests.iter().filter(|request| request.verb == "watch");
     let watches: BTreeSet<_> = watches.map(|watch| (&watch.resource, &watch.namespace, &watch.name)).collect();
     table.check("Their watches", watches.len(), "2", watches.len() == 2);
-    measure::restart(table, "5,000 ManagedTokens", &release, &controller, || github.state().calls.len()).await;
+    measure::restart(table, ("5,000 ManagedTokens", Some(250)), &release, &controller, || github.state().calls.len())
+        .await;
 }
 
 pub async fn slow_issuer(world: &World, table: &mut Table) {

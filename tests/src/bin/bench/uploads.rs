@@ -52,11 +52,11 @@ pub async fn run(world: &World, table: &mut Table, rounds: u8) {
                 "Peak memory with 1,000 RemoteSecrets",
                 format_args!("{:.1} MiB", measure::memory(&controller, "VmHWM")),
             );
-            measure::restart(table, "1,000 RemoteSecrets", &release, &controller, || 0).await;
+            measure::restart(table, ("1,000 RemoteSecrets", Some(100)), &release, &controller, || 0).await;
         }
         controller.stop().await;
         race.push(ours, baseline(world, &bare, &model, round).await);
-        // A restart reads every RemoteSecret's data again, which would make each round longer than the last.
+        // Each round is to start with no other RemoteSecret.
         for_each(0..COUNT, async |index| {
             api.patch("RemoteSecret", ns, &name(index), &json!({"metadata": {"finalizers": null}})).await;
         })

@@ -16,7 +16,7 @@ use kube::api::{ListParams, PartialObjectMeta};
 use crate::{audit, names};
 
 /// The owner's kind in a mark. It differs from a delivered Secret's, so neither passes for the other.
-const OWNER_KIND: &str = "RemoteSecretData";
+pub const OWNER_KIND: &str = "RemoteSecretData";
 /// The labels of the two kinds of copy.
 pub const DELETED: &str = "quintet.dev/deleted";
 pub const REPLACED: &str = "quintet.dev/replaced";
