@@ -83,7 +83,7 @@ spec:
       initContainers:
         - name: tls-storage
           # Set this to where you pushed the image.
-          image: localhost/quintet/tls-storage:0.1.0
+          image: localhost/quintet/tls-storage:0.2.0
           restartPolicy: Always
           args:
             - --secret=web-tls
