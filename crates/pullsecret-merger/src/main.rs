@@ -16,6 +16,7 @@ mod issuer;
 mod job;
 mod ledger;
 mod limits;
+mod lull;
 mod memory;
 mod merge;
 mod narrowed;

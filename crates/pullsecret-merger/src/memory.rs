@@ -16,6 +16,7 @@ use crate::cluster::Resource;
 use crate::content::Content;
 use crate::issuer::Issued;
 use crate::job::Job;
+use crate::lull::Lull;
 use crate::patience::{Pace, Patience};
 use crate::rule::Rule;
 use crate::state::State;
@@ -25,6 +26,7 @@ use crate::status::Findings;
 pub struct Memory {
     pub runs: RefCell<BTreeMap<String, Rc<Run>>>,
     pub outputs: RefCell<Outputs>,
+    pub lull: Lull,
 }
 
 impl Memory {

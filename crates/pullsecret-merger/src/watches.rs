@@ -49,7 +49,12 @@ pub async fn follow(context: &Context) -> Infallible {
     let namespaces = cluster.namespaces.follow(
         Watch::<PartialObjectMeta<core::Namespace>>::new(process, &[]).page_size(SMALL_OBJECTS_PAGE),
         |found| Some(found.metadata.into()),
-        |update| scope_changed(context, &update.key.name, &update),
+        |update| {
+            if update.old.is_none() && !update.listed {
+                context.memory().lull.expect(&update.key.name);
+            }
+            scope_changed(context, &update.key.name, &update);
+        },
     );
     let copies = cluster.ledger.watches().map(|name| {
         let watch = if name.is_empty() { Watch::new(process, &[]) } else { Watch::named(process, &Key::new("", name)) };

@@ -68,7 +68,8 @@ async fn deliver(context: &Context, rollout: &Rollout, key: &Key) -> Outcome {
     let size = content.json.len().max(ledger.size(key));
     let _turn = if size < LARGE { None } else { LARGE_COPIES.acquire_many(size as u32).await.ok() };
     let found = observe::copy(context, key).await?;
-    let written = apply(context, copy::deliver(rollout, content, key, found.as_ref())?).await;
+    let write = Box::pin(apply(context, copy::deliver(rollout, content, key, found.as_ref())?));
+    let written = context.memory().lull.write(&key.namespace, write).await;
     // A copy that is on its way out gets its values, but does not count as settled.
     let written = written.and_then(|written| found.iter().try_for_each(secret::check_not_held).map(|()| written));
     match written.inspect_err(|_| ledger.doubted.borrow_mut().extend([key.clone()]))? {

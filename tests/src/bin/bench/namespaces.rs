@@ -144,6 +144,8 @@ impl<'a> Bench<'a> {
         self.release = measure::install(self.world, "pullsecret-merger", values).await;
         self.controller = self.world.replica(&self.release).await;
         self.controller.leading().await;
+        // The first rollout opens the connections, and has the API server take in the new roles and policy.
+        self.roll_out().await;
         self.roll_out().await
     }
 
