@@ -13,6 +13,7 @@ use common::scope::Scope;
 use common::secret::Outputs;
 use common::{Key, Process, lock};
 use k8s_openapi::api::core::v1::Secret;
+use tokio::sync::Notify;
 
 use crate::api::{FINALIZER, Managed};
 use crate::issuer::Issuers;
@@ -39,6 +40,7 @@ pub struct Context {
     mirrors: Mirrors,
     memories: Mutex<BTreeMap<Key, Memory>>,
     shared: Mutex<BTreeMap<Key, Secret>>,
+    lender_named: Notify,
 }
 
 pub struct Term<'a>(&'a Context);
@@ -53,10 +55,10 @@ impl Context {
     pub fn new(process: Process, issuers: Issuers, namespaces: Vec<String>, enrollment: &EnrollmentArgs) -> Self {
         let (reads, reporter) =
             (Reads::new(Queue::by_tenant(|key: &Key| key.namespace.clone())), Reporter::new(&process));
-        let (outputs, memories, shared, tokens, marked) = Default::default();
+        let (outputs, memories, shared, lender_named, tokens, marked) = Default::default();
         let mirrors = Mirrors { tokens, endings: Endings::new(&process, FINALIZER, namespaces.is_empty()), marked };
         let scope = Scope::new(&process, &namespaces, enrollment);
-        Self { process, issuers, namespaces, scope, outputs, reads, reporter, mirrors, memories, shared }
+        Self { process, issuers, namespaces, scope, outputs, reads, reporter, mirrors, memories, shared, lender_named }
     }
 
     /// Starts a spell as the leader. Its end drops all that the passes remember.
@@ -103,6 +105,11 @@ impl Context {
     /// The latest credentials that were read while a list of outputs is under way. It is empty at other times.
     pub fn shared(&self) -> MutexGuard<'_, BTreeMap<Key, Secret>> {
         lock(&self.shared)
+    }
+
+    /// Told of each ManagedToken that names a TokenIssuer.
+    pub fn lender_named(&self) -> &Notify {
+        &self.lender_named
     }
 
     /// Mirrors what the API server returned, so that the next pass need not wait for the watch.

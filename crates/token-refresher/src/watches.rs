@@ -13,16 +13,18 @@ use common::watch::{Change, Watch};
 use common::{Key, retry};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use k8s_openapi::jiff::Timestamp;
-use kube::Resource;
+use kube::api::ListParams;
 use kube::core::PartialObjectMeta;
+use kube::{Api, Resource};
 
 use crate::api::token_issuer::TokenIssuer;
 use crate::api::{KIND, Managed};
 use crate::context::{Context, Mirrors};
 use crate::report;
 
-/// How often to look whether TokenIssuers have become available.
+/// How often to look whether TokenIssuers have become available, and whether the first has been created.
 const PROBE: Duration = Duration::from_secs(30);
+const FIRST_LENDER: Duration = Duration::from_secs(10);
 
 /// Follows the namespaces that are served, for ever. ManagedTokens are followed beyond them, to report and let go.
 pub async fn follow(context: &Context) -> Infallible {
@@ -67,6 +69,9 @@ fn token_changed(context: &Context, change: Change<'_, Managed>) {
     let keep = |token: Managed| Some(token.trimmed());
     tokens.take_in(change, keep, |update| {
         update.old.into_iter().chain(update.new).for_each(|token| report::recount(context, token));
+        if update.new.is_some_and(|token| token.issuer().is_some()) {
+            context.lender_named().notify_one();
+        }
         match update.new {
             Some(token) if update.listed => wake_with_many(context, update.key, token),
             _ => context.reads().queue().add(update.key.clone()),
@@ -97,7 +102,7 @@ fn secret_changed(context: &Context, change: Change<'_, PartialObjectMeta<Secret
     first_list.into_iter().for_each(|scope| wake_all(context, scope));
 }
 
-/// Follows TokenIssuers once their CRD and the right to list them are there, and Namespaces while one
+/// Follows TokenIssuers once they may be listed and one exists or is named, and Namespaces while one
 /// exists. Neither is needed for readiness, and both run only during a term.
 pub async fn follow_lenders(context: &Context) -> Infallible {
     let (process, queue) = (context.process(), context.reads().queue());
@@ -108,6 +113,9 @@ pub async fn follow_lenders(context: &Context) -> Infallible {
     while may_list_lenders(&process.client).await.ok() != Some(true) {
         tries += 1;
         tokio::time::sleep(retry::backoff(tries).min(PROBE)).await;
+    }
+    while !is_lending(context).await {
+        let _ = tokio::time::timeout(FIRST_LENDER, context.lender_named().notified()).await;
     }
     let (mirror, (exists, mut news)) = (Mirror::default(), tokio::sync::watch::channel(false));
     let revision = |lender: PartialObjectMeta<TokenIssuer>| Some((lender.metadata.uid, lender.metadata.generation));
@@ -122,6 +130,12 @@ pub async fn follow_lenders(context: &Context) -> Infallible {
         }
     });
     let namespaces = async {
+        // One that a pass has read may have gone before the watch began.
+        mirror.synced().await;
+        let is_gone = |name: &str| mirror.get(&Key::new("", name)).is_none();
+        let orphans =
+            context.mirrors().tokens.select(None, |key, it| it.issuer().filter(|it| is_gone(it)).map(|_| key.clone()));
+        orphans.into_iter().for_each(|key| queue.add_bulk(key));
         loop {
             // The sender outlives this future, so neither wait can fail.
             let _ = news.wait_for(|exists| *exists).await;
@@ -136,6 +150,12 @@ pub async fn follow_lenders(context: &Context) -> Infallible {
         never = lenders => never,
         never = namespaces => never,
     }
+}
+
+async fn is_lending(context: &Context) -> bool {
+    let (lenders, one) = (Api::<TokenIssuer>::all(context.process().client.clone()), ListParams::default().limit(1));
+    !context.mirrors().tokens.select(None, |_, token| token.issuer().map(drop)).is_empty()
+        || lenders.list_metadata(&one).await.is_ok_and(|found| !found.items.is_empty())
 }
 
 /// Asks in ways that every account may, so that an install without the CRD or the role sees no 403.

@@ -103,3 +103,19 @@ fn a_controller_that_is_confined_to_namespaces_says_that_it_lends_nothing() {
         rig.fails("git", "NotGranted", &["watchNamespaces"]).await;
     });
 }
+
+#[test]
+fn no_token_issuer_is_watched_until_the_first_exists() {
+    e2e_alone(async |world| {
+        let (api, github) = (&world.api, GitHub::start(world));
+        world.start(CHART, json!({"allowEndpoints": [github.url]})).await;
+        let count =
+            |verb: &str| world.requests().iter().filter(|it| it.resource == "tokenissuers" && it.verb == verb).count();
+        until("it to look for one", async || count("list") > 0).await;
+        world.settle().await;
+        assert_eq!(count("watch"), 0);
+        api.apply(&github.token_issuer()).await;
+        api.wait_reason(ISSUER, "", "github", "CredentialsMissing").await;
+        until("it to follow them", async || count("watch") > 0).await;
+    });
+}
