@@ -18,8 +18,9 @@ const PACE: Duration = Duration::from_millis(500);
 pub async fn run(world: &World, table: &mut Table) {
     let github = GitHub::start(world);
     let mut controllers = vec![world.replica(&tokens::install(world, &github).await).await];
-    for chart in ["upload-ingester", "pullsecret-merger"] {
-        controllers.push(world.replica(&measure::install(world, chart, json!({})).await).await);
+    // Deleted data stays as a copy, of which the controller keeps a record. This budget is full after 256.
+    for (chart, values) in [("upload-ingester", json!({"copyBudget": "1Mi"})), ("pullsecret-merger", json!({}))] {
+        controllers.push(world.replica(&measure::install(world, chart, values).await).await);
     }
     rotate(world).await;
     world.api.create(&selected("target")).await;
