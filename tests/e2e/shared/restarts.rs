@@ -4,6 +4,7 @@ use quintet_tests::doubles::github::GitHub;
 use quintet_tests::{Controller, Object, Value, World, api, e2e_alone, json};
 
 const COUNT: usize = 40;
+const PASSES_AT_ONCE: usize = 16;
 
 fn name(index: usize) -> String {
     format!("out-{index}")
@@ -46,8 +47,14 @@ async fn restart_after_edits(world: &World, controller: &Controller, outputs: &[
     let requests = world.requests().split_off(before);
     let count = |verb: &str| requests.iter().filter(|it| it.resource == "secrets" && it.effect() == verb).count();
     assert_eq!((count("patch"), count("create")), (4, 1));
-    // Up to 14 passes start before the first has read the credentials that they share.
-    assert!(count("get") <= 20, "{} reads", count("get"));
+    let reads_of = |secrets: &[(String, String)]| {
+        let reads = requests.iter().filter(|it| it.resource == "secrets" && it.effect() == "get");
+        reads.filter(|it| secrets.contains(&(it.namespace.clone(), it.name.clone()))).count()
+    };
+    assert_eq!(reads_of(&outputs[5..]), 0);
+    // Passes share a read of their input, but for those that start together and those that read their own output.
+    let (of_spoilt, of_inputs) = (reads_of(&outputs[..5]), count("get") - reads_of(outputs));
+    assert!(of_inputs <= PASSES_AT_ONCE + of_spoilt, "{of_inputs} reads of inputs and {of_spoilt} of outputs");
 
     let (namespace, name) = &outputs[COUNT - 1];
     api.patch("Secret", namespace, name, &edits[0]).await;
