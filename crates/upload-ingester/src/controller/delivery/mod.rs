@@ -33,7 +33,7 @@ pub use verified::VerifiedDeliveries;
 use verified::{Memory, SeenObjects, VerifiedDelivery};
 
 /// How many namespaces of one cluster are served at once.
-const NAMESPACES_AT_ONCE: usize = 8;
+const NAMESPACES_AT_ONCE: usize = 16;
 /// Fewer namespaces are served at once if their data would pass this size, since each holds several copies of it.
 const BYTES_AT_ONCE: usize = 512 * 1024;
 /// Another cluster gets this long before newer work for the same RemoteSecret may cut in.
