@@ -65,6 +65,7 @@ pub async fn run(world: &World, table: &mut Table, rounds: u8) {
             measure::rest(release).await;
         }
         for (ours, nearest, limit) in COMMANDS {
+            let rounds = if limit.is_some() { rounds.saturating_mul(3) } else { rounds };
             let (race, through_kubectl) = race(world, &admin, ours, nearest, rounds).await;
             let what = format!("`{ours}` among {count} credentials");
             let measured = format_args!("{race}; {:.3} s through kubectl", through_kubectl.median());

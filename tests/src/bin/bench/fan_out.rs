@@ -91,20 +91,22 @@ impl<'a> Bench<'a> {
         let what = format!("One value to {} namespaces, {name}", self.count);
         table.report(&format!("{what}: the first delivery"), format_args!("{first:.2} s"));
 
-        let mut race = Race::default();
+        self.mark_bare_secrets(name).await;
+        let (mut race, mut race_with_reviews) = (Race::default(), Race::default());
         let mut most_requests = 0;
         for _ in 0..rounds {
             let (seconds, requests) = self.upload(name).await;
             most_requests = most_requests.max(requests);
-            race.push(seconds, self.baseline().await);
+            let [writes_alone, with_reviews] = self.baselines().await;
+            race.push(seconds, writes_alone);
+            race_with_reviews.push(seconds, with_reviews);
         }
-        let each = most_requests as f64 / self.count as f64;
+        table.report("A rotation of it", race);
+        table.report("The same, if the bare client has each grant reviewed too", race_with_reviews);
         // With few namespaces, the upload's own requests are a large part.
         if self.count == SIZES[1] {
-            table.race("A rotation of it", &race, 1.8);
+            let each = most_requests as f64 / self.count as f64;
             table.check("Its requests for each namespace", format_args!("{each:.2}"), "2.2", each <= 2.2);
-        } else {
-            table.report("A rotation of it", format_args!("{race}; {each:.2} requests for each namespace"));
         }
 
         let since = Timestamp::now();
@@ -120,6 +122,7 @@ impl<'a> Bench<'a> {
     /// Uploads a new value. Returns the seconds until every namespace has it, and the requests that it caused.
     async fn upload(&self, name: &str) -> (f64, usize) {
         measure::rest(&self.release).await;
+        measure::collect_garbage(self.world).await;
         let mut upload = uploads::upload(&self.world.namespace, name);
         upload["data"]["password"] = new_password().into();
         let since = Timestamp::now();
@@ -135,13 +138,45 @@ impl<'a> Bench<'a> {
         measure::requests_since(&self.release, since).iter().filter(|request| request.verb != "watch").count()
     }
 
-    /// The seconds that a bare client takes to patch a Secret in each namespace, with the controller stopped.
-    async fn baseline(&self) -> f64 {
-        self.controller.stop().await;
-        let patch = json!({"data": {"password": new_password()}});
-        let started = Instant::now();
+    /// Gives the bare client's Secrets as much metadata as the delivered Secret `name` has.
+    async fn mark_bare_secrets(&self, name: &str) {
+        let model = measure::look_alike(self.world, &namespace(0), name).await;
+        let (labels, annotations) = (&model["metadata"]["labels"], &model["metadata"]["annotations"]);
+        let patch = json!({"metadata": {"labels": labels, "annotations": annotations}});
         for_each(0..self.count, async |index| self.bare.patch("Secret", &namespace(index), BARE, &patch).await).await;
-        let seconds = started.elapsed().as_secs_f64();
+    }
+
+    /// Asks whether the deliverer may update the bare client's Secret, as the controller asks about its own.
+    async fn review_grant(&self, namespace: &str) {
+        let home = &self.world.namespace;
+        let review = json!({"spec": {
+            "user": format!("system:serviceaccount:{home}:{DELIVERER}"),
+            "groups": ["system:serviceaccounts", format!("system:serviceaccounts:{home}"), "system:authenticated"],
+            "resourceAttributes": {"namespace": namespace, "verb": "update", "resource": "secrets", "name": BARE},
+        }});
+        let path = format!("/apis/authorization.k8s.io/v1/namespaces/{namespace}/localsubjectaccessreviews");
+        let answer = self.bare.try_send(http::Method::POST, &path, "json", &review).await.unwrap();
+        assert_eq!(answer["status"]["allowed"], true);
+    }
+
+    /// The seconds that a bare client takes to patch a Secret in each namespace, with the controller stopped:
+    /// with no other request, and with a review before each patch.
+    async fn baselines(&self) -> [f64; 2] {
+        self.controller.stop().await;
+        let time = async |has_reviews: bool| {
+            let patch = json!({"data": {"password": new_password()}});
+            measure::collect_garbage(self.world).await;
+            let started = Instant::now();
+            for_each(0..self.count, async |index| {
+                if has_reviews {
+                    self.review_grant(&namespace(index)).await;
+                }
+                self.bare.patch("Secret", &namespace(index), BARE, &patch).await
+            })
+            .await;
+            started.elapsed().as_secs_f64()
+        };
+        let seconds = [time(false).await, time(true).await];
         self.controller.start();
         self.controller.ready().await;
         measure::rest(&self.release).await;

@@ -45,7 +45,7 @@ struct Args {
     /// The parts to run [default: all]
     parts: Vec<Part>,
     /// Rounds of each timing; the shortest get three times as many
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     /// The length of the bad day. Its credentials live half as long, so a short one is harder
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u8).range(2..=30))]

@@ -29,6 +29,18 @@ pub async fn bare_client(world: &World, release: &Release) -> Api {
     Api::new(&world.cluster.url, &world.cluster.ca.pem(), &token)
 }
 
+/// A delivered Secret with the same size of mark, under names that no controller takes for its own.
+pub async fn look_alike(world: &World, namespace: &str, name: &str) -> Value {
+    let secret = world.api.get("Secret", namespace, name).await.unwrap().to_string();
+    serde_json::from_str(&secret.replace("quintet.dev", "example.com").replace("redhat.com", "example.com")).unwrap()
+}
+
+/// Has the API server collect its garbage, which would otherwise double some short timings and spare others.
+pub async fn collect_garbage(world: &World) {
+    let reply = world.api.raw(http::Method::GET, "/debug/pprof/heap?gc=1").send().await.unwrap();
+    reply.error_for_status().unwrap().bytes().await.unwrap();
+}
+
 /// Does `work` for each index, 16 at a time, and returns the results in order.
 pub async fn for_each<T, F: Future<Output = T>>(indices: std::ops::Range<usize>, work: impl Fn(usize) -> F) -> Vec<T> {
     let work = |index| {

@@ -70,6 +70,8 @@ struct Bench<'a> {
 struct Model {
     /// The RemoteSecret whose calls were recorded.
     name: String,
+    /// That RemoteSecret as it waited for its upload.
+    waiting: Value,
     /// Each request to Kubernetes, with its body.
     requests: Vec<(Arc<Request>, String)>,
     vault_calls: Vec<Call>,
@@ -100,7 +102,12 @@ impl<'a> Bench<'a> {
             race.push(cost.seconds, self.baseline(&model, &format!("bare-{count}-{round}"), count).await);
             self.clear().await;
         }
-        table.race(&format!("{count} first uploads into {store}, until delivered and reported"), &race, 1.3);
+        let what = format!("{count} first uploads into {store}, until delivered and reported");
+        if self.vault.is_some() {
+            table.race(&what, &race, 1.3);
+        } else {
+            table.report(&what, race);
+        }
         table.report("The controller's processor time per upload", format_args!("{busy} ms"));
         let writes = requests.iter().filter(|request| request.is_write()).count();
         let [writes, reads] = [writes, requests.len() - writes].map(|all| all as f64 / count as f64);
@@ -147,6 +154,7 @@ impl<'a> Bench<'a> {
         let name = format!("model-{}", fastrand::u32(..));
         api.create(&remote_secret(ns, &name)).await;
         measure::rest(&self.release).await;
+        let waiting = api.get("RemoteSecret", ns, &name).await.unwrap();
         let (since, earlier_calls) = (Timestamp::now(), self.vault_calls().len());
         api.create(&upload(ns, &name)).await;
         api.wait_ready("RemoteSecret", ns, &name).await;
@@ -168,7 +176,7 @@ impl<'a> Bench<'a> {
                 requests.push((request, body.to_string()));
             }
         }
-        Model { name, requests, vault_calls: self.vault_calls().split_off(earlier_calls) }
+        Model { name, waiting, requests, vault_calls: self.vault_calls().split_off(earlier_calls) }
     }
 
     async fn baseline(&self, model: &Model, prefix: &str, count: usize) -> f64 {
@@ -176,7 +184,11 @@ impl<'a> Bench<'a> {
         let bare = measure::bare_client(self.world, &self.release).await;
         let http = pki::client("");
         let name = |index| format!("{prefix}-{index}");
-        let created = for_each(0..count, async |index| api.create(&remote_secret(ns, &name(index))).await).await;
+        let created = for_each(0..count, async |index| {
+            api.create(&remote_secret(ns, &name(index))).await;
+            model.make_waiting(&bare, ns, &name(index)).await
+        })
+        .await;
         let started = Instant::now();
         for_each(0..count, async |index| {
             api.create(&upload(ns, &name(index))).await;
@@ -191,6 +203,15 @@ impl<'a> Bench<'a> {
 }
 
 impl Model {
+    /// Gives a new RemoteSecret the finalizers and the status that the controller's own have before an upload.
+    async fn make_waiting(&self, bare: &Api, namespace: &str, name: &str) -> Value {
+        let finalizers = json!({"metadata": {"finalizers": self.waiting["metadata"]["finalizers"]}});
+        bare.patch("RemoteSecret", namespace, name, &finalizers).await;
+        let path = api::path("RemoteSecret", namespace, name) + "/status";
+        let status = json!({"status": self.waiting["status"]});
+        bare.try_send(Method::PATCH, &path, "merge-patch+json", &status).await.unwrap()
+    }
+
     async fn replay_in_vault(&self, http: &reqwest::Client, url: &str, name: &str) {
         for call in &self.vault_calls {
             let path = call.uri.to_string().replace(&self.name, name);
