@@ -1,6 +1,6 @@
 //! pullsecret-merger with `secretNames`.
 
-use quintet_tests::{Object, Value, World, api, e2e_alone, json};
+use quintet_tests::{Api, Object, Value, World, api, e2e_alone, json, until};
 
 const RULE: &str = "ImagePullSecret";
 const KEY: &str = ".dockerconfigjson";
@@ -64,5 +64,52 @@ fn rules_work_within_the_names_and_others_are_told_what_is_allowed() {
         controller.restart().await;
         controller.ready().await;
         holds("pull", &rotate(world, &sources).await).await;
+    });
+}
+
+/// How many Secrets the API server has read from etcd for lists.
+async fn secrets_listed_from_etcd(api: &Api) -> f64 {
+    let metrics = api.raw(http::Method::GET, "/metrics").send().await.unwrap().text().await.unwrap();
+    let series = r#"apiserver_storage_list_fetched_objects_total{group="",resource="secrets"} "#;
+    metrics.lines().find_map(|line| line.strip_prefix(series)).unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_restart_does_not_have_every_secret_read_from_etcd_for_each_name() {
+    /// More than the first page of a list holds.
+    const NAMESPACES: usize = 60;
+    const NAMES: [&str; 2] = ["pull", "ci"];
+    e2e_alone(async |world| {
+        let api = &world.api;
+        let teams: Vec<_> = (0..NAMESPACES).map(|index| format!("team-{index}")).collect();
+        for team in &teams {
+            api.create(&json!({"kind": "Namespace", "metadata": {"name": team}})).await;
+        }
+        let values = json!({"secretNames": NAMES, "sourceNamespaces": [world.system], "podSelectors": false});
+        let controller = world.start("pullsecret-merger", values).await;
+        rotate(world, &world.system).await;
+        for name in NAMES {
+            let registry = json!({"credentials": [{"namespace": world.system, "name": "hub"}]});
+            let target = json!({"secret": {"name": name}, "namespaces": {"names": teams}});
+            api.apply(
+                &json!({"kind": RULE, "metadata": {"name": name}, "spec": {"registry": registry, "target": target}}),
+            )
+            .await;
+            api.wait(RULE, "", name, |rule| rule["status"]["managedNamespaceCount"] == NAMESPACES).await;
+        }
+        world.settle().await;
+
+        let (listed_before, requests_before) = (secrets_listed_from_etcd(api).await, world.requests().len());
+        controller.restart().await;
+        let has_listed_values_of = |name: &str| {
+            let requests = world.requests().split_off(requests_before);
+            requests.iter().any(|it| it.name == name && it.uri.contains("labelSelector") && it.uri.contains("continue"))
+        };
+        until("the copies to be listed", async || NAMES.into_iter().all(has_listed_values_of)).await;
+        world.settle().await;
+        let listed = secrets_listed_from_etcd(api).await - listed_before;
+        assert!(listed < NAMESPACES as f64, "{listed} Secrets were read from etcd");
+        let requests = world.requests().split_off(requests_before);
+        assert_eq!(requests.iter().filter(|it| it.verb == "get" && teams.contains(&it.namespace)).count(), 0);
     });
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::AsyncBufReadExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use kube::Resource;
-use kube::api::{ListParams, ObjectList};
+use kube::api::{ListParams, ObjectList, VersionMatch};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -28,6 +28,13 @@ const MAX_PAGE: u32 = 5000;
 const MAX_FAILURE_WEIGHT: u32 = 8;
 /// How many bytes of a reply are decoded before other tasks get a turn.
 const BYTES_PER_TURN: usize = 32 * 1024;
+
+/// Lets the API server answer from its watch cache, which may be a moment behind. A list that it takes from etcd
+/// reads every object of the kind, however few the selectors match.
+pub fn from_watch_cache(params: ListParams) -> ListParams {
+    // Any version will do. The usual way to say so is "0", but that turns pages off.
+    params.at("1").matching(VersionMatch::NotOlderThan)
+}
 
 /// Hands each object in a namespace, or in all, to `each`, and returns the list's resourceVersion. `params` should
 /// set a limit for the first page. A page that fails is read again, so `each` may get an object twice. After an

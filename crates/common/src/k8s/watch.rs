@@ -57,9 +57,8 @@ pub enum Change<'a, K> {
 pub struct Watch<K> {
     client: kube::Client,
     scopes: Vec<Scope>,
-    fields: Option<String>,
-    labels: Option<String>,
-    first_page: u32,
+    /// The selectors, and how a list begins.
+    params: ListParams,
     trim: fn(K) -> K,
     on_403: Option<Arc<Notify>>,
 }
@@ -86,9 +85,7 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
         Self {
             client: process.client.clone(),
             scopes: scopes.collect(),
-            fields: None,
-            labels: None,
-            first_page: list::FIRST_PAGE,
+            params: ListParams::default().limit(list::FIRST_PAGE),
             trim: without_managed_fields,
             on_403: None,
         }
@@ -103,19 +100,26 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
     /// Narrows the watch by a field selector.
     #[must_use]
     pub fn fields(self, selector: impl Into<String>) -> Self {
-        Self { fields: Some(selector.into()), ..self }
+        Self { params: self.params.fields(&selector.into()), ..self }
     }
 
     /// Narrows the watch by a label selector.
     #[must_use]
     pub fn labels(self, selector: impl Into<String>) -> Self {
-        Self { labels: Some(selector.into()), ..self }
+        Self { params: self.params.labels(&selector.into()), ..self }
     }
 
     /// Starts a list with a page of another size than 50, for a kind whose objects are small.
     #[must_use]
     pub fn page_size(self, first_page: u32) -> Self {
-        Self { first_page, ..self }
+        Self { params: self.params.limit(first_page), ..self }
+    }
+
+    /// Lists [from the watch cache](list::from_watch_cache), for one of many watches that each select a few objects
+    /// of the whole cluster. The stream makes up for a list that is behind.
+    #[must_use]
+    pub fn listed_from_watch_cache(self) -> Self {
+        Self { params: list::from_watch_cache(self.params), ..self }
     }
 
     /// Reports objects with their `managedFields`.
@@ -227,12 +231,7 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
 
     /// Reports one complete list, and returns its resourceVersion.
     async fn list(&self, scope: Option<&str>, report: &dyn Fn(Change<'_, K>)) -> kube::Result<String> {
-        let params = ListParams {
-            field_selector: self.fields.clone(),
-            label_selector: self.labels.clone(),
-            limit: Some(self.first_page),
-            ..ListParams::default()
-        };
+        let params = self.params.clone();
         report(Change::ListStarted(scope));
         let version =
             list::each(&self.client, scope, params, |object| report(Change::Listed((self.trim)(object)))).await?;
@@ -250,8 +249,8 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned> Watch<K> {
     ) -> kube::Result<()> {
         let requests = Request::new(K::url_path(&(), scope.namespace.as_deref()));
         let params = WatchParams {
-            field_selector: self.fields.clone(),
-            label_selector: self.labels.clone(),
+            field_selector: self.params.field_selector.clone(),
+            label_selector: self.params.label_selector.clone(),
             timeout: length.as_secs().try_into().ok(),
             ..WatchParams::default()
         };

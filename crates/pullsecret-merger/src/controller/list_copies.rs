@@ -43,6 +43,8 @@ pub async fn reconcile(leader: Leader<'_>) -> Outcome {
 
 async fn list_and_record(leader: Leader<'_>, waiting: &BTreeSet<Key>) -> Result<(), Problem> {
     let own_copies = ListParams::default().labels(&format!("{OWNER_LABEL}={KIND}")).limit(FIRST_PAGE);
+    // An outdated copy does no harm, since the index believes a record only at the version that the watch shows.
+    let own_copies = list::from_watch_cache(own_copies);
     let lists = if leader.context.args.limits.has_listed_names() {
         // The controller may list these Secrets only by their name.
         let names: BTreeSet<_> = waiting.iter().map(|key| &key.name).collect();

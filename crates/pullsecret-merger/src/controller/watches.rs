@@ -129,7 +129,8 @@ async fn watch_secrets(context: &Context) {
         match Watch::new(process, &[]).run(|change| on_secret_event(context, None, change)).await {}
     }
     let watches = context.args.limits.secret_name.iter().map(|name| {
-        Watch::named(process, &Key::new("", name)).run(|change| on_secret_event(context, Some(name), change))
+        let watch = Watch::named(process, &Key::new("", name)).listed_from_watch_cache();
+        watch.run(|change| on_secret_event(context, Some(name), change))
     });
     join_all(watches).await;
 }
