@@ -40,6 +40,10 @@ fn applying_a_plan_makes_exactly_its_writes_and_a_team_can_see_why_it_has_no_cop
         assert!(ecr.calls().is_empty());
         assert_eq!(user.plan_and_apply(&first).await, 8);
         assert_eq!(user.plan_and_apply(&first[2..]).await, 0);
+        // The copies that the rule made itself came in a list.
+        let requests = world.cluster.audit.requests("system:serviceaccount:default:admin");
+        let read = requests.iter().filter(|it| it.verb == "get" && it.name == "pull").map(|it| &*it.namespace);
+        assert_eq!(BTreeSet::from_iter(read), BTreeSet::from(["adopted", "taken"]));
         explain(world, &user).await;
         assert_eq!(user.plan_and_apply(&[hub(), first[2].clone()]).await, 4);
 

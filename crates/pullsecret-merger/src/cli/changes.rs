@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::dry_run::DryRunSecret;
 use super::snapshot::{Snapshot, name_of};
 use crate::controller::copy::{self, Effect, RuleResult, WriteKind};
+use crate::controller::list_copies;
 use crate::model::docker::RegistryChanges;
 use crate::model::job::Job;
 use crate::model::rollout::Rollout;
@@ -17,6 +18,8 @@ use crate::model::rule::Rule;
 use crate::model::targets;
 
 const READS_AT_ONCE: usize = 16;
+/// Reading one copy by itself takes about as long as listing this many.
+const LISTED_PER_READ: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -62,6 +65,20 @@ impl Change {
     fn of_copy(key: &Key, rule: &Rule, action: Action, detail: impl ToString) -> Self {
         Self::new("Secret", key, name_of(rule), action, detail)
     }
+}
+
+/// Finds the current copies in one list of the whole cluster's, if that is quicker than reading each of the `chosen`.
+pub async fn list_copies_if_quicker(snapshot: &Snapshot, chosen: &[Rc<Rollout>]) -> Result<(), Problem> {
+    let Snapshot { client, cluster, .. } = snapshot;
+    let reads: usize = chosen.iter().map(|rollout| cluster.copies.owned_by(&rollout.rule).len()).sum();
+    if reads * LISTED_PER_READ <= cluster.copies.count() {
+        return Ok(());
+    }
+    let rollouts = snapshot.rollouts();
+    let record = |found| {
+        list_copies::record_if_current(cluster, &rollouts, &found);
+    };
+    list_copies::for_each_copy(client, None, record).await
 }
 
 /// What becomes of every target of the `chosen` rollouts, also at the hands of other rules, in order of namespace.

@@ -16,6 +16,7 @@ use crate::controller::copy::Secrets;
 use crate::controller::observe;
 use crate::controller::sources::Inputs;
 use crate::model::cluster::Cluster;
+use crate::model::copy_index::Known;
 use crate::model::docker::{self, Config, Entry, RegistryChanges, SECRET_KEY};
 use crate::model::login_check::{Comparison, Trial};
 use crate::model::resolution::TokenRequest;
@@ -97,8 +98,11 @@ pub struct DryRunSecret<'a> {
 
 impl<'a> DryRunSecret<'a> {
     pub async fn read(client: &Client, cluster: &'a Cluster, key: &Key) -> Result<Self, Problem> {
-        let exists = cluster.copies.version(key).is_some();
-        let found = if exists { secret::get(client, key).await? } else { None };
+        let found = match cluster.copies.look_up(key) {
+            Known::Absent => None,
+            Known::Present(copy) => Some(*copy),
+            Known::Unknown => secret::get(client, key).await?,
+        };
         Ok(Self { cluster, current: RefCell::new(found), registry_changes: RefCell::default() })
     }
 

@@ -60,6 +60,7 @@ impl Summary {
              check the names and namespaces in them, and your context"
         );
         let rollouts: Vec<_> = concerned.iter().filter_map(|rule| rule.rollout.clone()).collect();
+        changes::list_copies_if_quicker(snapshot, &rollouts).await?;
         let mut changes = changes::of(snapshot, &rollouts).await?;
         // Of the other rules, only the writes that these files set off are news.
         let concerned_names: BTreeSet<_> = concerned.iter().map(|rule| &rule.name).collect();

@@ -2,20 +2,25 @@
 //!
 //! The watch shows only metadata, so a new leader does not know what the copies hold. Instead of reading each, it
 //! streams them in a list and records those that are right. The others get their usual pass, which reads them.
+//! `plan` does the same.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::time::Duration;
 
 use common::k8s::list;
-use common::secret::{OWNER_LABEL, Step};
+use common::secret::{Desired, OWNER_LABEL, Step};
 use common::{Key, Outcome, Problem};
 use k8s_openapi::api::core::v1::Secret;
+use kube::Client;
 use kube::api::ListParams;
 
 use super::context::Leader;
 use crate::api::KIND;
+use crate::model::cluster::Cluster;
 use crate::model::copy;
 use crate::model::job::Job;
+use crate::model::rollout::Rollout;
 
 /// The API server holds a whole page in memory, and copies may be large. Later pages grow if they come quickly.
 const FIRST_PAGE: u32 = 50;
@@ -42,36 +47,46 @@ pub async fn reconcile(leader: Leader<'_>) -> Outcome {
 }
 
 async fn list_and_record(leader: Leader<'_>, waiting: &BTreeSet<Key>) -> Result<(), Problem> {
-    let own_copies = ListParams::default().labels(&format!("{OWNER_LABEL}={KIND}")).limit(FIRST_PAGE);
-    // An outdated copy does no harm, since the index believes a record only at the version that the watch shows.
-    let own_copies = list::from_watch_cache(own_copies);
-    let lists = if leader.context.args.limits.has_listed_names() {
-        // The controller may list these Secrets only by their name.
-        let names: BTreeSet<_> = waiting.iter().map(|key| &key.name).collect();
-        names.into_iter().map(|name| own_copies.clone().fields(&format!("metadata.name={name}"))).collect()
-    } else {
-        vec![own_copies]
+    let Leader { context, state } = leader;
+    let record = |found: Secret| {
+        if let Some(desired) = record_if_current(&context.cluster, &state.rollouts(), &found) {
+            state.outputs.record(&desired);
+        }
     };
-    for params in lists {
-        let listed = list::each(leader.context.client(), None, params, |copy| record_if_current(leader, &copy)).await;
-        listed.map_err(|error| Problem::kube("list the copies", &error))?;
+    if !context.args.limits.has_listed_names() {
+        return for_each_copy(context.client(), None, record).await;
+    }
+    // The controller may list these Secrets only by their name.
+    for name in waiting.iter().map(|key| key.name.as_str()).collect::<BTreeSet<_>>() {
+        for_each_copy(context.client(), Some(name), record).await?;
     }
     Ok(())
 }
 
-fn record_if_current(leader: Leader<'_>, found: &Secret) {
-    let cluster = &leader.context.cluster;
+/// Hands each copy of one name, or of any, to `each`.
+pub async fn for_each_copy(client: &Client, name: Option<&str>, each: impl FnMut(Secret)) -> Result<(), Problem> {
+    let mut params = ListParams::default().labels(&format!("{OWNER_LABEL}={KIND}")).limit(FIRST_PAGE);
+    params.field_selector = name.map(|name| format!("metadata.name={name}"));
+    // An outdated copy does no harm, since the index believes a record only at the version that it knows.
+    match list::each(client, None, list::from_watch_cache(params), each).await {
+        Ok(_) => Ok(()),
+        Err(error) => Err(Problem::kube("list the copies", &error)),
+    }
+}
+
+/// Records an unread copy in the index if it needs no write, and then returns what it holds.
+pub fn record_if_current(cluster: &Cluster, rollouts: &[Rc<Rollout>], found: &Secret) -> Option<Desired> {
     let key = Key::of(&found.metadata);
     if !cluster.copies.is_unread(&key) {
-        return;
+        return None;
     }
-    let claims = copy::claims(cluster, &leader.state.rollouts(), &key);
-    let Some(rollout) = claims.claimants.first() else { return };
-    let Some(content) = &rollout.content else { return };
-    if let Ok(delivery) = copy::plan_delivery(rollout, content, &key, Some(found))
-        && delivery.step == Step::Nothing
-    {
-        cluster.copies.record(found, content);
-        leader.state.outputs.record(&delivery.desired);
+    let claims = copy::claims(cluster, rollouts, &key);
+    let rollout = claims.claimants.first()?;
+    let content = rollout.content.as_ref()?;
+    let delivery = copy::plan_delivery(rollout, content, &key, Some(found)).ok()?;
+    if delivery.step != Step::Nothing {
+        return None;
     }
+    cluster.copies.record(found, content);
+    Some(delivery.desired)
 }

@@ -16,7 +16,7 @@ mod apply;
 mod context;
 pub mod copy;
 mod leader_state;
-mod list_copies;
+pub mod list_copies;
 mod login_trials;
 pub mod observe;
 mod pod_policy;

@@ -79,6 +79,7 @@ async fn time_plan(world: &World, count: usize, rounds: u8) -> f64 {
     std::fs::write(admin.home.join("rules.yaml"), rules.join("---\n")).unwrap();
     let mut samples = Samples::default();
     for _ in 0..rounds.min(3) {
+        measure::collect_garbage(world).await;
         samples.push(commands::time(&admin, "kubectl quintet plan -f rules.yaml --fail-on remove,fail").await);
     }
     samples.median()

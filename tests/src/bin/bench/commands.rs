@@ -41,9 +41,12 @@ const COMMANDS: [(&str, &str, Option<f64>); 14] = [
 /// The seconds that a command line takes. It must succeed.
 pub async fn time(person: &Person<'_>, line: &str) -> f64 {
     let mut words = line.split_whitespace();
-    let mut command = Command::new(words.next().unwrap());
+    // Without a full path this process would be forked, which can take longer than the command.
+    let (program, folders) = (words.next().unwrap(), plugin::search_path());
+    let program = std::env::split_paths(&folders).map(|folder| folder.join(program)).find(|path| path.exists());
+    let mut command = Command::new(program.unwrap());
     command.args(words).current_dir(&person.home).stdin(Stdio::null());
-    command.env_clear().env("PATH", plugin::search_path()).env("HOME", &person.home);
+    command.env_clear().env("PATH", folders).env("HOME", &person.home);
     let started = Instant::now();
     let output = tokio::process::Command::from(command).output().await.unwrap();
     assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));

@@ -105,6 +105,7 @@ pub async fn many_rules(world: &World, table: &mut Table) {
     let ours = measure::time_until(release, since, RULES * bench.count, is_copy).await;
     table.memory("Peak memory with 50 rules over 1,000 namespaces", measure::memory(controller, "VmHWM"), 64.0);
     measure::restart(table, ("those", None), release, controller, || 0).await;
+    table.memory("Its peak memory", measure::memory(controller, "VmHWM"), 64.0);
 
     let bare = [before, bench.many_bare(&model, "after").await];
     let ratio = ours * 2.0 / (bare[0] + bare[1]);
