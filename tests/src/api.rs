@@ -144,6 +144,13 @@ impl Api {
         self.http.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token)
     }
 
+    /// The value of one series in the API server's own metrics.
+    pub async fn metric(&self, series: &str) -> f64 {
+        let metrics = self.raw(Method::GET, "/metrics").send().await.unwrap().text().await.unwrap();
+        let value = metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("the API server has no series {series}")).parse().unwrap()
+    }
+
     pub async fn is_up(&self) -> bool {
         self.raw(Method::GET, "/readyz").timeout(PATIENCE).send().await.is_ok_and(|reply| reply.status().is_success())
     }

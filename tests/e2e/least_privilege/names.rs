@@ -1,9 +1,11 @@
 //! pullsecret-merger with `secretNames`.
 
-use quintet_tests::{Api, Object, Value, World, api, e2e_alone, json, until};
+use quintet_tests::{Object, Value, World, api, e2e_alone, json, until};
 
 const RULE: &str = "ImagePullSecret";
 const KEY: &str = ".dockerconfigjson";
+/// Counts the Secrets that the API server has read from etcd for lists.
+const LISTED_FROM_ETCD: &str = r#"apiserver_storage_list_fetched_objects_total{group="",resource="secrets"}"#;
 
 /// Gives the source a new password, and returns that.
 async fn rotate(world: &World, namespace: &str) -> String {
@@ -67,13 +69,6 @@ fn rules_work_within_the_names_and_others_are_told_what_is_allowed() {
     });
 }
 
-/// How many Secrets the API server has read from etcd for lists.
-async fn secrets_listed_from_etcd(api: &Api) -> f64 {
-    let metrics = api.raw(http::Method::GET, "/metrics").send().await.unwrap().text().await.unwrap();
-    let series = r#"apiserver_storage_list_fetched_objects_total{group="",resource="secrets"} "#;
-    metrics.lines().find_map(|line| line.strip_prefix(series)).unwrap().parse().unwrap()
-}
-
 #[test]
 fn a_restart_does_not_have_every_secret_read_from_etcd_for_each_name() {
     /// More than the first page of a list holds.
@@ -99,7 +94,7 @@ fn a_restart_does_not_have_every_secret_read_from_etcd_for_each_name() {
         }
         world.settle().await;
 
-        let (listed_before, requests_before) = (secrets_listed_from_etcd(api).await, world.requests().len());
+        let (listed_before, requests_before) = (api.metric(LISTED_FROM_ETCD).await, world.requests().len());
         controller.restart().await;
         let has_listed_values_of = |name: &str| {
             let requests = world.requests().split_off(requests_before);
@@ -107,7 +102,7 @@ fn a_restart_does_not_have_every_secret_read_from_etcd_for_each_name() {
         };
         until("the copies to be listed", async || NAMES.into_iter().all(has_listed_values_of)).await;
         world.settle().await;
-        let listed = secrets_listed_from_etcd(api).await - listed_before;
+        let listed = api.metric(LISTED_FROM_ETCD).await - listed_before;
         assert!(listed < NAMESPACES as f64, "{listed} Secrets were read from etcd");
         let requests = world.requests().split_off(requests_before);
         assert_eq!(requests.iter().filter(|it| it.verb == "get" && teams.contains(&it.namespace)).count(), 0);

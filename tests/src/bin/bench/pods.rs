@@ -9,6 +9,7 @@ use crate::table::Table;
 const PODS: usize = 1000;
 const MOST_RULES: usize = 100;
 const SHOP: &str = "shop";
+const PROCESSOR_SECONDS: &str = "process_cpu_seconds_total";
 
 pub async fn run(world: &World, table: &mut Table) {
     let names = Value::from_iter((0..MOST_RULES).map(rule_name));
@@ -55,11 +56,11 @@ async fn cost_with(world: &World, selecting: usize, others: usize) -> f64 {
     }
     until("the policy to apply", async || pull_secrets_of_a_new_pod(api).await == selecting).await;
     world.settle().await;
-    let before = processor_seconds(api).await;
+    let before = api.metric(PROCESSOR_SECONDS).await;
     for _ in 0..PODS {
         assert_eq!(pull_secrets_of_a_new_pod(api).await, selecting);
     }
-    (processor_seconds(api).await - before) * 1000.0 / PODS as f64
+    (api.metric(PROCESSOR_SECONDS).await - before) * 1000.0 / PODS as f64
 }
 
 /// Creates a Pod as a dry run, and counts the pull Secrets that it is admitted with.
@@ -68,9 +69,4 @@ async fn pull_secrets_of_a_new_pod(api: &Api) -> usize {
     let pod = json!({"metadata": metadata, "spec": {"containers": [{"name": "app", "image": "app"}]}});
     let path = api::path("Pod", SHOP, "") + "?dryRun=All";
     api.try_send(http::Method::POST, &path, "json", &pod).await.unwrap().items("/spec/imagePullSecrets").len()
-}
-
-async fn processor_seconds(api: &Api) -> f64 {
-    let metrics = api.raw(http::Method::GET, "/metrics").send().await.unwrap().text().await.unwrap();
-    metrics.lines().find_map(|line| line.strip_prefix("process_cpu_seconds_total ")).unwrap().parse().unwrap()
 }
