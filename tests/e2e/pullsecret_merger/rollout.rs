@@ -119,3 +119,34 @@ async fn report_an_outage(world: &World, ecr: &quintet_tests::doubles::ecr::Ecr,
     ecr.set_outage(None);
     api.wait_ready(RULE, "", "all").await;
 }
+
+#[test]
+fn after_a_restart_only_the_copies_that_are_wrong_or_wanted_twice_get_a_pass() {
+    const LISTED: usize = 40;
+    e2e_alone(async |world| {
+        let api = &world.api;
+        let create = async |n| namespace(api, &format!("team-{n:03}"), json!({"pull": "yes"})).await;
+        futures::stream::iter(0..LISTED).for_each_concurrent(8, create).await;
+        let password = world.marker();
+        api.apply(&docker_secret(&world.system, "hub", &[("hub.io", &password)])).await;
+        let controller = world.start(CHART, json!({})).await;
+        let everywhere = json!({"namespaces": {"labels": [{"matchLabels": {"pull": "yes"}}]}});
+        api.apply(&rule(world, "all", &["hub"], everywhere)).await;
+        wait_count(api, LISTED).await;
+
+        controller.stop().await;
+        api.patch("Secret", "team-003", "pull", &json!({"stringData": {KEY: config(&[])}})).await;
+        api.apply(&rule(world, "rival", &["hub"], json!({"namespaces": {"names": ["team-005"]}}))).await;
+        controller.start();
+
+        wait_logins(api, "team-003", &[("hub.io", &password)]).await;
+        let rival = api.wait(RULE, "", "rival", |rule| !failing(rule).is_empty()).await;
+        assert_eq!(failing(&rival), ["team-005 Conflict"]);
+        world.settle().await;
+        let passes = controller.metric("quintet_reconcile_duration_seconds_count").await.unwrap();
+        assert!(passes < LISTED as f64, "{passes} passes");
+
+        api.delete(RULE, "", "rival").await;
+        api.wait_gone(RULE, "", "rival").await;
+    });
+}

@@ -16,6 +16,7 @@ use kube::Client;
 use kube::api::ListParams;
 
 use super::context::Leader;
+use super::wake;
 use crate::api::KIND;
 use crate::model::cluster::Cluster;
 use crate::model::copy;
@@ -28,39 +29,57 @@ const FIRST_PAGE: u32 = 50;
 const DEADLINE: Duration = Duration::from_secs(30);
 
 pub async fn reconcile(leader: Leader<'_>) -> Outcome {
-    let waiting = leader.state.awaiting_list.take();
+    let mut waiting = leader.state.awaiting_list.take();
     if waiting.is_empty() {
         return Ok(None);
     }
-    match tokio::time::timeout(DEADLINE, list_and_record(leader, &waiting)).await {
+    match tokio::time::timeout(DEADLINE, list_and_record(leader, &mut waiting)).await {
         Ok(Ok(())) => {}
         Ok(Err(problem)) => problem.log(),
         Err(_) => tracing::warn!("the list of copies is taking too long, so the rest are read one by one"),
     }
     // Another rollout may have asked for these copies meanwhile, and this list has served it too.
     leader.state.awaiting_list.borrow_mut().retain(|key| !waiting.contains(key));
-    // The pass over a copy that was recorded takes no request.
     for key in waiting {
         leader.context.runtime.queue.add_bulk(Job::Copy(key));
+    }
+    for rollout in leader.state.rollouts() {
+        wake::report(leader.context, rollout.rule.name());
     }
     Ok(None)
 }
 
-async fn list_and_record(leader: Leader<'_>, waiting: &BTreeSet<Key>) -> Result<(), Problem> {
+/// Takes the copies that need no pass out of `waiting`. A queued pass takes about as much memory as a known copy.
+async fn list_and_record(leader: Leader<'_>, waiting: &mut BTreeSet<Key>) -> Result<(), Problem> {
     let Leader { context, state } = leader;
-    let record = |found: Secret| {
-        if let Some(desired) = record_if_current(&context.cluster, &state.rollouts(), &found) {
-            state.outputs.record(&desired);
+    let mut names = BTreeSet::new();
+    names.extend(waiting.iter().map(|key| key.name.clone()));
+    let mut record = |found: Secret| {
+        let rollouts = state.rollouts();
+        let Some(desired) = record_if_current(&context.cluster, &rollouts, &found) else { return };
+        state.outputs.record(&desired);
+        if !needs_pass(&context.cluster, &rollouts, &desired.key) {
+            waiting.remove(&desired.key);
+            state.awaiting_list.borrow_mut().remove(&desired.key);
         }
     };
     if !context.args.limits.has_listed_names() {
         return for_each_copy(context.client(), None, record).await;
     }
     // The controller may list these Secrets only by their name.
-    for name in waiting.iter().map(|key| key.name.as_str()).collect::<BTreeSet<_>>() {
-        for_each_copy(context.client(), Some(name), record).await?;
+    for name in names {
+        for_each_copy(context.client(), Some(&name), &mut record).await?;
     }
     Ok(())
+}
+
+/// Whether a pass over a recorded copy has anything to do: the copy has changed since, or a rule has to learn its fate.
+fn needs_pass(cluster: &Cluster, rollouts: &[Rc<Rollout>], key: &Key) -> bool {
+    let claims = copy::claims(cluster, rollouts, key);
+    let [rollout] = claims.claimants.as_slice() else { return true };
+    let concerns_others = claims.releasing.is_some() || !claims.readers.is_empty() || !claims.former.is_empty();
+    let is_current = rollout.content.as_ref().is_some_and(|content| cluster.copies.is_current(key, content));
+    concerns_others || !is_current || rollout.has_failed(&Job::Copy(key.clone()))
 }
 
 /// Hands each copy of one name, or of any, to `each`.
