@@ -81,7 +81,7 @@ pub async fn run(world: &World, table: &mut Table, rounds: u8, at_scale: bool) {
     measure::restart(table, ("1,000 namespaces", Some(46)), &bench.release, &bench.controller, || 0).await;
     bench.count += latency::at_rest(world, table, (&bench.release, &bench.controller), busy.median()).await;
     if at_scale {
-        bench.scale(table, rollouts.ours.median() / 1000.0, rounds.min(3)).await;
+        bench.scale(table, &rollouts, busy.median(), rounds.min(3)).await;
     }
 }
 
@@ -254,20 +254,24 @@ impl<'a> Bench<'a> {
         times
     }
 
-    async fn scale(&mut self, table: &mut Table, each_at_1000: f64, rounds: u8) {
+    /// The API server slows down in a larger cluster for any client, so the target is for the controller's own time.
+    async fn scale(&mut self, table: &mut Table, at_1000: &Race, busy_at_1000: f64, rounds: u8) {
         self.remove_rule().await;
         self.grow_to(10_000).await;
-        let (mut ratios, mut seconds) = (Samples::default(), Samples::default());
+        let (mut seconds, mut busy_growth) = (Samples::default(), Samples::default());
         for _ in 0..rounds {
-            let took = self.roll_out().await;
-            eprintln!("    {took:.1} s");
-            seconds.push(took);
-            ratios.push(took / 10_000.0 / each_at_1000);
+            seconds.push(self.roll_out().await);
+            busy_growth.push(self.busy.get() / busy_at_1000);
         }
-        let measured = format_args!("{ratios} times that at 1,000: {:.1} s in all", seconds.median());
-        table.check("Time per namespace at 10,000", measured, "1.3 times", ratios.median() <= 1.3);
+        let measured = format_args!("{busy_growth} times that at 1,000");
+        table.check("Processor time per copy at 10,000", measured, "1.3 times", busy_growth.median() <= 1.3);
         table.memory("Peak memory at 10,000 namespaces", measure::memory(&self.controller, "VmHWM"), 40.0);
         measure::restart(table, ("10,000 namespaces", None), &self.release, &self.controller, || 0).await;
         latency::under_load(self.world, table, (&self.release, &self.controller), rounds).await;
+
+        let [bare, _] = self.baseline().await;
+        let (growth, bare_growth) = (seconds.median() / at_1000.ours.median(), bare / at_1000.baseline.median());
+        table.report("One rule to 10,000 namespaces", format_args!("{seconds} s, {growth:.1} times that for 1,000"));
+        table.report("The bare client for those", format_args!("{bare:.1} s, {bare_growth:.1} times that for 1,000"));
     }
 }

@@ -36,7 +36,7 @@ impl fmt::Display for Samples {
 #[derive(Default)]
 pub struct Race {
     pub ours: Samples,
-    baseline: Samples,
+    pub baseline: Samples,
     ratios: Samples,
 }
 
