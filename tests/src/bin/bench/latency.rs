@@ -8,10 +8,11 @@ use quintet_tests::{Api, Controller, Object, Release, Value, World, api};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use crate::measure;
-use crate::namespaces::{PULL, rotate, selected};
+use crate::namespaces::{PULL, namespace, rotate, selected};
 use crate::table::{Samples, Table};
 
-const AT_REST: usize = 200;
+/// With 200, the ratio of the medians varies by 0.03 between runs.
+const AT_REST: usize = 600;
 const DURING_ROTATION: usize = 25;
 
 /// The moments at which objects of one name appear, with their namespaces.
@@ -75,11 +76,11 @@ impl<'a> Stopwatch<'a> {
     }
 
     /// Creates and times namespaces, five a second.
-    async fn sample(&mut self, prefix: &str, count: usize) {
+    async fn sample(&mut self, names: impl IntoIterator<Item = String>) {
         let mut clock = tokio::time::interval(Duration::from_millis(200));
-        for index in 0..count {
+        for name in names {
             clock.tick().await;
-            let (name, since) = (format!("{prefix}-{index}"), Instant::now());
+            let since = Instant::now();
             self.api.create(&selected(&name)).await;
             self.ours.push(self.copies.delay(&name, since).await);
             self.theirs.push(self.roots.delay(&name, since).await);
@@ -106,7 +107,7 @@ pub async fn at_rest(
 ) -> usize {
     let mut watch = Stopwatch::new(&world.api).await;
     let (since, before) = (Timestamp::now(), measure::processor_time(controller));
-    watch.sample("calm", AT_REST).await;
+    watch.sample((1000..1000 + AT_REST).map(namespace)).await;
     let rule =
         world.api.wait("ImagePullSecret", "", PULL, |rule| rule["status"]["managedNamespaceCount"] == 1000 + AT_REST);
     rule.await;
@@ -127,7 +128,7 @@ pub async fn under_load(world: &World, table: &mut Table, (release, controller):
     let mut watch = Stopwatch::new(&world.api).await;
     for round in 0..rounds {
         rotate(world).await;
-        watch.sample(&format!("busy{round}"), DURING_ROTATION).await;
+        watch.sample((0..DURING_ROTATION).map(|index| format!("busy{round}-{index}"))).await;
         let ended = Timestamp::now();
         measure::rest(release).await;
         assert!(
@@ -141,7 +142,7 @@ pub async fn under_load(world: &World, table: &mut Table, (release, controller):
         controller.stop().await;
         controller.start();
         controller.ready().await;
-        watch.sample(&format!("early{round}"), 1).await;
+        watch.sample([format!("early{round}")]).await;
         measure::rest(release).await;
     }
     let measured = format_args!("{} ms", watch.ours);

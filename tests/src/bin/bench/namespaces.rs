@@ -48,7 +48,7 @@ fn like(model: &Value, namespace: &str, name: &str) -> Value {
     json!({"kind": "Secret", "metadata": metadata, "type": model["type"], "data": model["data"]})
 }
 
-fn namespace(index: usize) -> String {
+pub fn namespace(index: usize) -> String {
     format!("n{index:05}")
 }
 
