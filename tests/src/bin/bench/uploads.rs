@@ -102,12 +102,7 @@ impl<'a> Bench<'a> {
             race.push(cost.seconds, self.baseline(&model, &format!("bare-{count}-{round}"), count).await);
             self.clear().await;
         }
-        let what = format!("{count} first uploads into {store}, until delivered and reported");
-        if self.vault.is_some() {
-            table.race(&what, &race, 1.3);
-        } else {
-            table.report(&what, race);
-        }
+        table.report(&format!("{count} first uploads into {store}, until delivered and reported"), race);
         table.report("The controller's processor time per upload", format_args!("{busy} ms"));
         let writes = requests.iter().filter(|request| request.is_write()).count();
         let [writes, reads] = [writes, requests.len() - writes].map(|all| all as f64 / count as f64);
