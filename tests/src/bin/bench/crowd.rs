@@ -114,6 +114,7 @@ pub async fn neighbour(world: &World, table: &mut Table, rounds: u8) {
         if is_slow {
             table.check("A quiet tenant's upload beside the noisy one", measured, "2 times", ratio <= 2.0);
         } else {
+            // Without delays the edits compete for the control plane's cores, which the controller cannot help.
             table.report("A quiet tenant's upload beside the noisy one, with no delays", measured);
         }
     }
