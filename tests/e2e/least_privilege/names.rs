@@ -94,6 +94,7 @@ fn a_restart_does_not_have_every_secret_read_from_etcd_for_each_name() {
         }
         world.settle().await;
 
+        let _paused = world.judge.pause().await;
         let (listed_before, requests_before) = (api.metric(LISTED_FROM_ETCD).await, world.requests().len());
         controller.restart().await;
         let has_listed_values_of = |name: &str| {

@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
+use tokio::sync::{Mutex as AsyncMutex, MutexGuard};
 
 use self::view::{Issuer, View};
 use crate::{Api, Controller, Launch, Object, lock, wait};
@@ -29,12 +30,14 @@ pub struct Judge {
     /// What the last look found, and since when.
     standing: Mutex<BTreeMap<String, Instant>>,
     longest: Mutex<(Duration, String)>,
+    /// Held during each look of [`Judge::keep_looking`], and during a pause.
+    turn: AsyncMutex<()>,
 }
 
 impl Judge {
     pub(crate) fn new(api: Api, prefix: &str, controllers: Arc<Mutex<Vec<Controller>>>) -> Arc<Self> {
-        let (issuers, standing, longest) = Default::default();
-        Arc::new(Self { api, prefix: prefix.to_owned(), controllers, issuers, standing, longest })
+        let (issuers, standing, longest, turn) = Default::default();
+        Arc::new(Self { api, prefix: prefix.to_owned(), controllers, issuers, standing, longest, turn })
     }
 
     /// Looks every few seconds, for as long as the world lasts.
@@ -44,9 +47,15 @@ impl Judge {
             loop {
                 tokio::time::sleep(INTERVAL).await;
                 let Some(judge) = judge.upgrade() else { return };
+                let _turn = judge.turn.lock().await;
                 judge.look().await;
             }
         });
+    }
+
+    /// Holds back the regular looks until the guard is dropped. The API server's metrics count their requests too.
+    pub async fn pause(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock().await
     }
 
     /// Adds an issuer, which says whether a token is still good, or `None` if it is not one of its own.
